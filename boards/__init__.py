@@ -1,0 +1,1 @@
+"""Synthesis, platforms and bitstreams."""

@@ -1,0 +1,5 @@
+import sys
+
+from kvloom.cli.main import main
+
+sys.exit(main())

@@ -1,0 +1,34 @@
+"""One row of the design table."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Generic, TypeVar
+
+from kvloom.spec.params import Params
+
+if TYPE_CHECKING:
+    from amaranth.lib.wiring import Component
+
+    from kvloom.sim.bench import Bench
+
+P = TypeVar("P", bound=Params)
+
+
+@dataclass(frozen=True)
+class Design(Generic[P]):
+    """All that ``generate``, ``cosim``, ``synth`` and the rest need to know about a block.
+
+    Attributes:
+        params: Its parameter class. ``--model`` fills the fields ``layers``, ``heads``,
+            ``kv_heads`` and ``head_dim``, where the class has them.
+        component: Builds the Amaranth component. Its docstring goes into the port table.
+        bench: Builds the lock-step bench, twin included, from the parameters and a seed.
+        cycles: How long ``cosim`` offers work unless told otherwise.
+    """
+
+    name: str
+    summary: str
+    params: type[P]
+    component: "Callable[[P], Component]"
+    bench: "Callable[[P, int], Bench]"
+    cycles: int = 2000

@@ -1,0 +1,1 @@
+"""Golden twins of the hardware, and the system models built on them."""

@@ -1,0 +1,43 @@
+"""Numba compilation with a cache that can be trusted.
+
+Numba's own cache misses an edit to a callee in another file. Here each module's machine code is
+stored under a digest of everything that it imports, in the user's cache folder.
+"""
+
+from collections.abc import Callable
+from typing import Any, TypeVar, cast
+
+import numba
+
+from kvloom.spec.files import cache_dir
+from kvloom.spec.sources import source_digest
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+def _jit(function: F, **options: Any) -> F:
+    config = cast(Any, numba.config)
+    before = config.CACHE_DIR
+    config.CACHE_DIR = str(cache_dir("numba", source_digest(function.__module__)))
+    try:
+        return cast(F, numba.njit(cache=True, error_model="numpy", **options)(function))
+    finally:
+        config.CACHE_DIR = before
+
+
+def compiled(function: F) -> F:
+    """Compile on first call. Division by zero is not checked, nor are array bounds."""
+    return _jit(function)
+
+
+def kernel(function: F) -> F:
+    """Compile a function that allocates nothing, leaving out Numba's reference counting.
+
+    Counting references to each array argument can cost more than the work in a hot loop.
+    """
+    return _jit(function, _nrt=False)
+
+
+def inlined(function: F) -> F:
+    """A ``kernel`` that is merged into its compiled callers."""
+    return _jit(function, _nrt=False, forceinline=True)

@@ -1,0 +1,1 @@
+"""Co-simulation, traces, proofs and mutation."""

@@ -1,0 +1,53 @@
+"""The values of many named wires in one cycle, held where compiled twins can fill them."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+import numpy as np
+
+
+@dataclass(frozen=True)
+class Wire:
+    """One signal that a bench drives or compares.
+
+    Attributes:
+        name: A port of the top module or, for a probe, the dotted path to a signal below it.
+        valid: The one-bit wire of the same frame that says when this one means something. While
+            that is low, this one counts as zero, though X in it is still a mismatch.
+        probe: The signal is inside the design, not a port.
+        where: The place in words, for a mismatch report: ``"tile (1, 0), port east"``.
+        fields: ``(name, width)`` from the lowest bit up, to decode a value in that report.
+    """
+
+    name: str
+    width: int = 1
+    valid: str | None = None
+    probe: bool = False
+    where: str = ""
+    fields: tuple[tuple[str, int], ...] = ()
+
+
+class Frame:
+    """``frame[name]`` is a wire's unsigned value.
+
+    Each wire starts on a 64-bit boundary of ``words``, lowest word first and in the order given,
+    so compiled code can fill a frame without going through Python integers.
+    """
+
+    def __init__(self, wires: Iterable[Wire]) -> None:
+        self.wires = tuple(wires)
+        self.spans: dict[str, slice] = {}
+        end = 0
+        for wire in self.wires:
+            if wire.name in self.spans:
+                raise ValueError(f"wire {wire.name} is listed twice")
+            start, end = end, end + (wire.width + 63) // 64
+            self.spans[wire.name] = slice(start, end)
+        self.words = np.zeros(end, np.uint64)
+
+    def __getitem__(self, name: str) -> int:
+        return int.from_bytes(self.words[self.spans[name]].tobytes(), "little")
+
+    def __setitem__(self, name: str, value: int) -> None:
+        words = self.words[self.spans[name]]
+        words[:] = np.frombuffer(int(value).to_bytes(words.nbytes, "little"), np.uint64)

@@ -1,0 +1,1 @@
+"""Parameters, layouts and the small vocabulary that every other folder shares."""

@@ -1,0 +1,46 @@
+"""Writing files whole or not at all, and the user's cache folder."""
+
+import os
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import platformdirs
+
+from kvloom.spec.errors import InputError
+
+
+def cache_dir(*parts: str) -> Path:
+    """A folder in the user's cache, made on demand. ``KVLOOM_CACHE`` moves the cache."""
+    root = os.environ.get("KVLOOM_CACHE") or platformdirs.user_cache_dir("kvloom")
+    path = Path(root).absolute().joinpath(*parts)
+    try:
+        path.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise InputError(
+            f"cannot use the cache folder {path}: {error.strerror}; set KVLOOM_CACHE to another"
+        ) from None
+    return path
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """Yield a scratch file, with ``path``'s suffix, that becomes ``path`` if the block succeeds."""
+    scratch = path.with_name(f".{uuid.uuid4().hex[:12]}.{path.name}")
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            yield scratch
+            scratch.replace(path)
+        finally:
+            scratch.unlink(missing_ok=True)
+    except OSError as error:
+        raise InputError(f"cannot write {path}: {error.strerror}; choose another --out") from None
+
+
+def write_text(path: Path, text: str) -> Path:
+    """Write UTF-8 with Unix line ends, whole or not at all."""
+    with replacing(path) as scratch:
+        scratch.write_text(text, encoding="utf-8", newline="\n")
+    return path
