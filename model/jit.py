@@ -8,6 +8,7 @@ from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
 import numba
+from numba.core import config as numba_config
 
 from kvloom.spec.files import cache_dir
 from kvloom.spec.sources import source_digest
@@ -16,7 +17,7 @@ F = TypeVar("F", bound=Callable[..., Any])
 
 
 def _jit(function: F, **options: Any) -> F:
-    config = cast(Any, numba.config)
+    config = cast(Any, numba_config)
     before = config.CACHE_DIR
     config.CACHE_DIR = str(cache_dir("numba", source_digest(function.__module__)))
     try:
