@@ -12,8 +12,21 @@ _FAMILY = {
     "router": "noc",
     "dedup": "noc",
     "mesh": "noc",
-    "takv": "noc",
-    "fabric": "noc",
+    "takv": "fabric",
+    "fabric": "fabric",
+    "pad": "pad",
+    "tile": "meshkv",
+    "meshkv": "meshkv",
+    "fp-add": "fp",
+    "fp-mul": "fp",
+    "fp-fma": "fp",
+    "fp-convert": "fp",
+    "fp-compare": "fp",
+    "fp-exp": "fp",
+    "fp-recip": "fp",
+    "pim-bank": "pim",
+    "pim-channel": "pim",
+    "papi-scheduler": "pim",
 }
 DESIGN_NAMES = tuple(_FAMILY)
 

@@ -1,0 +1,1 @@
+"""The papers' claims. Each paper's module has ``study(setting: Setting) -> Study``."""
