@@ -1,0 +1,1 @@
+"""Language models as shapes: how large each matrix and the KV cache is, with no weights."""
