@@ -1,0 +1,1 @@
+"""Pipelined IEEE 754 units, generic in the format."""

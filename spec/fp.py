@@ -1,0 +1,70 @@
+"""Number formats, and the latency of each floating-point unit."""
+
+from typing import Annotated, Literal, NamedTuple
+
+from pydantic import BeforeValidator
+
+
+class Format(NamedTuple):
+    """An IEEE 754 binary format. Compiled code can read its two fields, but not the properties."""
+
+    exponent_bits: int
+    fraction_bits: int
+
+    @property
+    def name(self) -> str:
+        return next(name for name, known in FORMATS.items() if known == self)
+
+    @property
+    def width(self) -> int:
+        return 1 + self.exponent_bits + self.fraction_bits
+
+    @property
+    def precision(self) -> int:
+        """Significant bits, the hidden one included."""
+        return self.fraction_bits + 1
+
+    @property
+    def bias(self) -> int:
+        return (1 << self.exponent_bits - 1) - 1
+
+    @property
+    def special_exponent(self) -> int:
+        """The exponent field of infinities and NaNs."""
+        return (1 << self.exponent_bits) - 1
+
+    @property
+    def sign_bit(self) -> int:
+        return 1 << self.width - 1
+
+    @property
+    def one(self) -> int:
+        return self.bias << self.fraction_bits
+
+    @property
+    def infinity(self) -> int:
+        return self.special_exponent << self.fraction_bits
+
+    @property
+    def nan(self) -> int:
+        """The only NaN that a unit ever returns: positive, quiet, with no payload."""
+        return self.infinity | 1 << self.fraction_bits - 1
+
+
+FP16 = Format(exponent_bits=5, fraction_bits=10)
+BF16 = Format(exponent_bits=8, fraction_bits=7)
+FP32 = Format(exponent_bits=8, fraction_bits=23)
+FORMATS = {"fp16": FP16, "bf16": BF16, "fp32": FP32}
+
+_LOWER_CASE = BeforeValidator(lambda name: name.lower() if isinstance(name, str) else name)
+FormatName = Annotated[Literal["fp16", "bf16", "fp32"], _LOWER_CASE]
+HalfFormatName = Annotated[Literal["fp16", "bf16"], _LOWER_CASE]
+
+# Operands offered in cycle t give their result in cycle t + latency, in every format.
+ADD_LATENCY = 3
+MUL_LATENCY = 3
+FMA_LATENCY = 6
+CONVERT_LATENCY = 2
+COMPARE_LATENCY = 1
+EXP_LATENCY = 6
+RECIP_LATENCY = 6
