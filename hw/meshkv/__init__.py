@@ -1,0 +1,1 @@
+"""The MeshKV accelerator: placement, homes, requesters and attention tiles."""

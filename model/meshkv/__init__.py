@@ -1,0 +1,1 @@
+"""Golden twins of the MeshKV accelerator, and the host that drives it."""
