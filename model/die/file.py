@@ -1,0 +1,132 @@
+"""The die-profile file: TOML, described in docs/die-profiles.md."""
+
+from pathlib import Path
+from typing import Any
+
+import tomli_w
+
+from kvloom.model.die.lattice import Axis, Lattice
+from kvloom.model.die.measured import MAX_ROWS, AttentionRow, GemmRow, Measured
+from kvloom.model.die.profile import KERNEL_AXES, Die, Kernel
+from kvloom.model.die.roofline import Roofline
+from kvloom.spec.config import read_toml
+from kvloom.spec.errors import InputError
+from kvloom.spec.files import write_text
+from kvloom.spec.table import read_table
+
+PROFILE_FORMAT = 1
+PRESETS = {path.stem: path for path in sorted(Path(__file__).with_name("presets").glob("*.toml"))}
+
+_TIME_UNITS = {"time_s": 1.0, "time_ms": 1e-3, "time_us": 1e-6}
+_HEAD_COLUMNS = "heads", "kv_heads", "head_dim", "requests"
+_SIZE_COLUMNS = {
+    "gemm": ("tokens", "inputs", "outputs"),
+    "prefill": (*_HEAD_COLUMNS, "tokens", "prefix"),
+    "decode": (*_HEAD_COLUMNS, "context", "speculation"),
+}
+_DEFAULTS = {"requests": 1, "prefix": 0, "speculation": 1}
+
+
+def read_die(path: Path) -> Die:
+    values = read_toml(path)
+    try:
+        return _build(values, path)
+    except InputError as error:
+        raise InputError(f"die profile {path}: {error}") from None
+
+
+def write_die(die: Die, path: Path) -> Path:
+    """Store a roofline or characterised die. A measured one stays in its owner's tables."""
+    values: dict[str, Any] = {"format_version": PROFILE_FORMAT}
+    values |= die.model_dump(mode="json", exclude={f"{name}_kernel" for name in KERNEL_AXES})
+    for name, kernel in die.kernels.items():
+        if isinstance(kernel, Measured):
+            raise InputError(f"die {die.name} has a measured {name} kernel, which is not rewritten")
+        first = next(other for other, same in die.kernels.items() if same == kernel)
+        repeated = first != name and isinstance(kernel, Lattice)
+        values[name] = {"same_as": first} if repeated else kernel.model_dump(mode="json")
+    return write_text(path, tomli_w.dumps(values))
+
+
+def _build(values: dict[str, Any], path: Path) -> Die:
+    version = values.pop("format_version", None)
+    if version is None:
+        raise InputError(
+            f"no format_version; begin the file with format_version = {PROFILE_FORMAT}"
+        )
+    if version != PROFILE_FORMAT:
+        raise InputError(
+            f"format_version is {version!r}, and this kvloom reads {PROFILE_FORMAT}; upgrade kvloom"
+        )
+    inherited: dict[str, Any] = {}
+    if (base := values.pop("base", None)) is not None:
+        if not isinstance(base, str) or base.lower() not in PRESETS:
+            raise InputError(f"base = {base!r}: choose from {', '.join(PRESETS)}")
+        inherited = dict(read_die(PRESETS[base.lower()])) | {"source": f"based on {base}"}
+    sections = {name: values.pop(name) for name in KERNEL_AXES if name in values}
+    kernels: dict[str, Kernel] = {}
+    for name, section in sections.items():
+        try:
+            kernels[f"{name}_kernel"] = _kernel(name, section, kernels, path.parent)
+        except InputError as error:
+            raise InputError(f"[{name}] {error}") from None
+    return Die.of(inherited, {"name": path.stem}, values, kernels)
+
+
+def _kernel(name: str, section: object, earlier: dict[str, Kernel], folder: Path) -> Kernel:
+    if not isinstance(section, dict):
+        raise InputError("must be a table of its own")
+    if "same_as" in section:
+        if name != "decode" or section != {"same_as": "prefill"} or "prefill_kernel" not in earlier:
+            raise InputError('only [decode] may be same_as = "prefill", with no other key')
+        return earlier["prefill_kernel"]
+    origin = section.get("origin", "measured" if "table" in section else "roofline")
+    if origin == "roofline":
+        return Roofline.of(section)
+    if origin == "cycle-level":
+        axes = section.get("axes")
+        if not isinstance(axes, list) or len(axes) != 3 or {type(a) for a in axes} != {dict}:
+            raise InputError(f"needs three axes: {', '.join(KERNEL_AXES[name])}")
+        return Lattice.of(section, {"axes": tuple(Axis.of(axis) for axis in axes)})
+    if origin == "measured":
+        if not isinstance(section.get("table"), str) or set(section) - {"origin", "table"}:
+            raise InputError('needs table = "FILE.csv", and no other key but origin')
+        return Measured(rows=_read_rows(name, folder / section["table"]))
+    raise InputError(f"origin = {origin!r}: choose from roofline, measured, cycle-level")
+
+
+def _read_rows(kernel: str, path: Path) -> tuple[Any, ...]:
+    sizes = _SIZE_COLUMNS[kernel]
+    optional = [*_TIME_UNITS, "energy_j", *_DEFAULTS]
+    columns = dict.fromkeys([*sizes, *_TIME_UNITS, "energy_j"], ())
+    table = read_table(path, columns, optional=optional, what=f"table of {kernel} times")
+    units = [name for name in _TIME_UNITS if name in table]
+    if len(units) != 1:
+        raise InputError(f"{path} needs exactly one of the columns {', '.join(_TIME_UNITS)}")
+    if len(table) > MAX_ROWS:
+        raise InputError(f"{path} has {len(table):,} rows; keep at most {MAX_ROWS:,}")
+    cells: dict[str, list[Any]] = {
+        name: table.integers(name, minimum=_DEFAULTS.get(name, 1), default=_DEFAULTS.get(name))
+        for name in sizes
+        if name in table
+    }
+    cells["time_s"] = [time * _TIME_UNITS[units[0]] for time in table.numbers(units[0], minimum=0)]
+    if "energy_j" in table:
+        cells["energy_j"] = table.numbers("energy_j", minimum=0)
+    rows = []
+    for index in range(len(table)):
+        try:
+            rows.append(_row(kernel, {name: column[index] for name, column in cells.items()}))
+        except InputError as error:
+            raise InputError(f"{table.where(index)}: {error}") from None
+    return tuple(rows)
+
+
+def _row(kernel: str, cells: dict[str, Any]) -> GemmRow | AttentionRow:
+    if kernel == "gemm":
+        return GemmRow.of(cells)
+    if kernel == "prefill":
+        queries, prefix = cells.pop("tokens"), cells.pop("prefix", 0)
+    else:
+        queries, prefix = cells.pop("speculation", 1), cells.pop("context") - 1
+    return AttentionRow.of(cells, {"queries": queries, "prefix": prefix})
