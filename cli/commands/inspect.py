@@ -1,0 +1,91 @@
+"""Show how a model, a request trace or a waveform is read.
+
+FILE is a model (preset, config.json, folder, TOML shape or Hugging Face id), a request trace
+(CSV, JSONL or a Dolly preset), or a waveform (VCD or FST).
+
+example: kvloom inspect mistral-7b
+"""
+
+import argparse
+from collections import Counter
+from typing import TYPE_CHECKING
+
+from rich.console import RenderableType
+
+from kvloom.cli.options import overrides
+from kvloom.cli.outcome import Outcome, facts, table
+from kvloom.cli.requests import add_columns_argument
+from kvloom.spec.errors import InputError
+from kvloom.spec.inspect import InspectParams
+from kvloom.spec.results import as_data
+
+if TYPE_CHECKING:
+    from kvloom.flows.inspect import ModelSummary, TraceSummary
+
+PARAMS = InspectParams
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("file", metavar="FILE", help="a model, a request trace or a waveform")
+    add_columns_argument(parser)
+    parser.add_argument("--model", help="count a trace's requests beyond this model's context")
+    parser.add_argument("--shape", action="store_true", help="print a model as editable TOML")
+
+
+def run(args: argparse.Namespace) -> Outcome:
+    from kvloom.flows.inspect import ModelSummary, TraceSummary, inspect, shape_toml
+
+    params = InspectParams.of(overrides(args, InspectParams))
+    summary = inspect(params, seed=args.seed)
+    if isinstance(summary, ModelSummary):
+        kind, view = "model", [shape_toml(summary.shape)] if args.shape else _model(summary)
+    elif args.shape:
+        raise InputError(f"--shape is for models, and {params.file} is not one")
+    elif isinstance(summary, TraceSummary):
+        kind, view = "requests", _trace(summary)
+    else:
+        rows = ("signals", summary.signals), ("end time", summary.end_time_s, "s")
+        kind, view = "waveform", [facts(*rows)]
+    return Outcome({"kind": kind} | as_data(summary), view, params)
+
+
+def _model(summary: "ModelSummary") -> list[RenderableType]:
+    shape = summary.shape
+    attention = f"{shape.heads} heads of {shape.head_dim}, " + (
+        f"one latent of {shape.latent_rank} + {shape.rope_dim} (MLA)"
+        if shape.mla
+        else f"{shape.kv_heads} KV heads"
+    )
+    windows = ", ".join(
+        f"{count} layers keep " + (f"{window:,} tokens" if window else "every token")
+        for window, count in Counter(summary.windows).items()
+    )
+    experts = f"{shape.active_experts} of {shape.experts} per token" if shape.experts else None
+    rows = facts(
+        ("model", summary.name),
+        ("layers", summary.layers),
+        ("hidden", summary.hidden),
+        ("attention", attention),
+        ("windows", windows),
+        ("experts", experts),
+        ("context", summary.trained_context, "tokens"),
+        ("KV cache", summary.kv_bytes_per_token, "bytes per token, at 16 bits"),
+        ("parameters", summary.parameters),
+        ("active parameters", summary.active_parameters),
+        ("weights", summary.weight_bytes / 2**30, "GiB"),
+    )
+    return [rows, *(f"note: {note}" for note in summary.notes)]
+
+
+def _trace(summary: "TraceSummary") -> list[RenderableType]:
+    counts = [("requests", summary.requests), ("span", summary.span_s, "s")]
+    if summary.over_context is not None:
+        counts.append(("over the context", summary.over_context))
+    lengths = table(
+        ("tokens", "total", *summary.prompt),
+        [
+            ("prompt", summary.prompt_tokens, *summary.prompt.values()),
+            ("output", summary.output_tokens, *summary.output.values()),
+        ],
+    )
+    return [facts(*counts), lengths, *(f"note: {note}" for note in summary.notes)]

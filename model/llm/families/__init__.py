@@ -1,0 +1,10 @@
+"""How each family's ``config.json`` becomes a shape.
+
+The rules and the defaults for absent keys follow the transformers library, or a model's own code
+where that has no class for it. ``benchmarks/model_families.py`` checks them against transformers.
+"""
+
+from kvloom.model.llm.families import gpt_like, llama_like
+from kvloom.model.llm.families.parts import FAMILIES
+
+__all__ = ["FAMILIES", "gpt_like", "llama_like"]
