@@ -89,6 +89,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     errors = _console(stderr=True)
     try:
         args = build_parser(words[:1] if words[0] in COMMANDS else COMMANDS).parse_args(words)
+        args.words = words
         if args.params_class is Params and overrides(args, Params):
             raise InputError(f"`kvloom {args.command}` has no parameters to set")
         with progress.listening(Bars(errors)):

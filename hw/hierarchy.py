@@ -11,11 +11,12 @@ C = TypeVar("C", bound=wiring.Component)
 
 def flat_ports(component: wiring.Component) -> Iterator[tuple[str, bool, Signal]]:
     """Each port's Verilog name (``link.valid`` is ``link_valid``), whether it is an input, and
-    its signal."""
+    its signal. Verilog has no port of zero bits, so those are left out."""
     for path, member, value in component.signature.flatten(component):
         signal = Value.cast(value)
         assert isinstance(signal, Signal), f"port {path} is a constant"
-        yield "_".join(map(str, path)), member.flow == wiring.In, signal
+        if len(signal):
+            yield "_".join(map(str, path)), member.flow == wiring.In, signal
 
 
 class ModuleLibrary:

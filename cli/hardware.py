@@ -1,0 +1,108 @@
+"""What the commands that take a design share: their flags, and the view of a lock-step run."""
+
+import argparse
+import shlex
+from typing import TYPE_CHECKING, Any
+
+from rich.console import RenderableType
+
+from kvloom.cli.options import overrides
+from kvloom.cli.outcome import facts, table
+from kvloom.spec.errors import InputError
+from kvloom.spec.params import Params
+
+if TYPE_CHECKING:
+    from kvloom.flows.cosim import CosimResult
+    from kvloom.flows.designs.design import Design
+
+_LONGEST_VALUE = 34
+
+
+def add_design_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("design", help="a name from `kvloom designs`, or your own as file.py:Name")
+    parser.add_argument("--mesh", metavar="WxH", help="mesh size, such as 4x4")
+    parser.add_argument("--model", help="take heads and head size from a preset or config.json")
+
+
+def add_simulator_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--simulator", choices=("verilator", "icarus"), default="verilator")
+    parser.add_argument(
+        "--trace",
+        choices=("window", "all", "none"),
+        default="window",
+        help="what the two VCDs hold (default: the 500 cycles up to the end or the mismatch)",
+    )
+
+
+def chosen_design(args: argparse.Namespace) -> "tuple[Design[Any], Params]":
+    from kvloom.flows.designs import find_design
+    from kvloom.flows.resolve import resolve
+
+    design = find_design(args.design)
+    if args.mesh and "mesh" not in design.params.model_fields:
+        raise InputError(f"{design.name} has no mesh; leave out --mesh")
+    values = overrides(args, design.params)
+    return resolve(design, values, model=args.model, rtl=getattr(args, "rtl", None))
+
+
+def replay_command(args: argparse.Namespace) -> str:
+    """The command line as it was given. Runs are seeded, so it repeats the run exactly."""
+    words = [word for word in args.words if word != "--json"]
+    seeded = any(word.split("=")[0] == "--seed" for word in words)
+    return shlex.join(["kvloom", *words, *([] if seeded else ["--seed", str(args.seed)])])
+
+
+def cosim_view(result: "CosimResult", replay: str) -> list[RenderableType]:
+    """The verdict first; on a mismatch, the place, both values and how to see it again."""
+    view: list[RenderableType] = []
+    if result.match:
+        view.append(f"match: {result.design} equals its golden model on {result.cycles:,} cycles")
+    if found := result.first_divergence:
+        place = f" ({found.where})" if found.where else ""
+        view.append(f"MISMATCH in cycle {found.cycle:,}: {found.signal}{place}")
+        rows = [(f.name, f.golden, f.rtl) for f in found.fields]
+        rows = rows or [(found.signal, found.golden, found.rtl)]
+        shown = ((n, *_shorten(a, b), "differs" * (a != b)) for n, a, b in rows)
+        view.append(table(("field", "golden", "RTL", ""), shown))
+        if found.others:
+            more = f" and {len(found.others) - 5} more" * (len(found.others) > 5)
+            view.append(f"also differing in that cycle: {', '.join(found.others[:5])}{more}")
+    if result.failure:
+        view.append(f"FAILED in {result.failure}")
+
+    built = "s (reused)" if result.build_reused else "s"
+    rate = f"s ({result.cycles / result.run_s:,.0f} cycles/s)"
+    lines: list[Any] = [
+        ("simulator", result.simulator),
+        ("compared each cycle", result.signals, f"signals, {result.bits:,} bits"),
+        *((k.replace("_", " "), v) for k, v in result.counters.items() if _is_scalar(v)),
+        ("build", round(result.build_s, 1), built),
+        ("run", round(result.run_s, 1), rate),
+    ]
+    view += ["", facts(*lines)]
+    if absent := result.absent_probes:
+        view.append(
+            f"note: this RTL lacks {len(absent):,} inner signals that the bench would compare, "
+            f"such as {absent[0]}; every port is still compared"
+        )
+    if result.golden_trace and result.rtl_trace:
+        traces = shlex.join([str(result.golden_trace), str(result.rtl_trace)])
+        view.append(f"traces: {traces}" if result.match else f"compare: kvloom diff {traces}")
+    if not result.match:
+        view.append(f"replay: {replay}")
+    return view
+
+
+def _is_scalar(value: object) -> bool:
+    return isinstance(value, int | float | str) or getattr(value, "ndim", None) == 0
+
+
+def _shorten(golden: str, rtl: str) -> tuple[str, str]:
+    """Cut two wide values down to the same digits, from just before the first that differs."""
+    if len(golden) <= _LONGEST_VALUE:
+        return golden, rtl
+    first = next((i for i, (a, b) in enumerate(zip(golden, rtl, strict=False)) if a != b), 0)
+    start = max(0, min(first - 8, len(golden) - _LONGEST_VALUE))
+    end = start + _LONGEST_VALUE
+    before, after = "…" * (start > 0), "…" * (end < len(golden))
+    return before + golden[start:end] + after, before + rtl[start:end] + after

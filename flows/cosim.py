@@ -1,0 +1,149 @@
+"""``kvloom cosim``: a design's RTL in lock-step with its golden twin."""
+
+import time
+from collections.abc import Callable, Mapping
+from contextlib import ExitStack
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from kvloom.flows import bundle
+from kvloom.flows.designs.design import Design
+from kvloom.flows.generate import verilog_of, write_bundle
+from kvloom.flows.resolve import resolve
+from kvloom.flows.rtl import read_rtl
+from kvloom.hw.verilog.names import plain
+from kvloom.sim.bench import Bench
+from kvloom.sim.harness.build import Rtl, build
+from kvloom.sim.harness.divergence import Divergence
+from kvloom.sim.harness.lockstep import compare
+from kvloom.sim.harness.record import Recording
+from kvloom.sim.harness.session import Session
+from kvloom.sim.harness.wrapper import check_ports
+from kvloom.sim.trace.write import WINDOW_CYCLES, Stretch, tracing
+from kvloom.spec import progress
+from kvloom.spec.errors import InputError
+from kvloom.spec.params import Params
+from kvloom.spec.results import UNLISTED
+
+_WINDOWS = {"window": WINDOW_CYCLES, "all": None, "none": 0}
+
+
+@dataclass(frozen=True)
+class CosimResult:
+    """The outcome of one run.
+
+    Attributes:
+        match: Every wire matched on every cycle, and no other check failed.
+        cycles: Cycles compared, the drain included.
+        failure: A failed assertion, a failed end-to-end check or a hang, in words.
+        counters: What the bench checked; empty unless the run matched.
+        signals: Wires compared on each cycle, holding ``bits`` bits.
+        absent_probes: Inner signals that the bench would compare and the given RTL lacks.
+        build_s: Generating and compiling; ``build_reused`` if the cache had the simulator.
+    """
+
+    design: str
+    simulator: str
+    match: bool
+    cycles: int
+    first_divergence: Divergence | None
+    failure: str | None
+    counters: Mapping[str, Any]
+    signals: int
+    bits: int
+    absent_probes: tuple[str, ...]
+    golden_trace: Path | None
+    rtl_trace: Path | None
+    verilog: tuple[Path, ...]
+    build_s: float
+    build_reused: bool
+    run_s: float
+    params: Params = field(metadata=UNLISTED)
+
+
+def cosim(
+    design: Design[Any] | str,
+    params: Params | Mapping[str, Any] | None = None,
+    *,
+    cycles: int | None = None,
+    simulator: str = "verilator",
+    rtl: Path | None = None,
+    top: str | None = None,
+    trace: str = "window",
+    seed: int = 1,
+    out: Path | None = None,
+    prefix: str = "",
+    bench: Callable[[], Bench] | None = None,
+    mid_reset: bool = True,
+) -> CosimResult:
+    """Run a design's bench, or the one that ``bench`` makes, against its Verilog.
+
+    Work is offered for ``cycles`` and then drained. ``rtl`` is a folder, a file or a file list to
+    use in place of the generated Verilog; its manifest fills in any parameters not given.
+    The Verilog and both traces go into ``out``; without it nothing is written.
+    """
+    design, params = resolve(design, params, rtl=rtl)
+    cycles = design.cycles if cycles is None else cycles
+    if cycles < 1:
+        raise InputError(f"--cycles {cycles}: run at least one cycle")
+    if trace not in _WINDOWS:
+        raise InputError(f"--trace {trace}: choose from {', '.join(_WINDOWS)}")
+
+    started = time.perf_counter()
+    if rtl is None:
+        if top is not None:
+            raise InputError("--top names a module of your own RTL; give --rtl as well")
+        verilog = verilog_of(design, params, prefix)
+        sources = Rtl(verilog.top, {k: v.encode() for k, v in bundle.sources(verilog).items()})
+        files = write_bundle(verilog, design, params, out / "rtl", prefix).verilog if out else ()
+        running = bench() if bench else design.bench(params, seed)
+        check_ports(verilog.ports, running.inputs, running.outputs)
+    else:
+        sources, files = read_rtl(rtl, top, default_top=plain(prefix + design.name))
+        running = bench() if bench else design.bench(params, seed)
+    frames = running.inputs, running.outputs
+    built = build(sources, *frames, simulator, strict=rtl is None)
+    built_at = time.perf_counter()
+
+    traces = (out / "golden.vcd", out / "rtl.vcd") if out and trace != "none" else ()
+    recording = Recording(running, cycles, mid_reset=mid_reset)
+    with ExitStack() as stack:
+        scope = plain(design.name)
+        writers = [
+            stack.enter_context(tracing(path, scope, frames, built.absent, _WINDOWS[trace]))
+            for path in traces
+        ]
+        advance = stack.enter_context(progress.task(f"simulating {design.name}", cycles))
+
+        def observe(*sides: Stretch) -> None:
+            advance(len(sides[0].resets))
+            for writer, side in zip(writers, sides, strict=False):
+                writer.add(side)
+
+        with Session(built, *frames) as session:
+            comparison = compare(recording, running.outputs, session, observe)
+
+    # The twin runs ahead, so its own failure counts only if the RTL followed it that far.
+    failure = comparison.failure or (None if comparison.divergence else recording.failure)
+    match = not (comparison.divergence or failure)
+    compared = [wire for wire in running.outputs.wires if wire.name not in built.absent]
+    return CosimResult(
+        design=design.name,
+        simulator=simulator,
+        match=match,
+        cycles=comparison.cycles,
+        first_divergence=comparison.divergence,
+        failure=failure and f"cycle {failure[0]:,}: {failure[1]}",
+        counters=recording.counters if match else {},
+        signals=len(compared),
+        bits=sum(wire.width for wire in compared),
+        absent_probes=tuple(sorted(built.absent)),
+        golden_trace=traces[0] if traces else None,
+        rtl_trace=traces[1] if traces else None,
+        verilog=files,
+        build_s=built_at - started,
+        build_reused=built.reused,
+        run_s=time.perf_counter() - built_at,
+        params=params,
+    )

@@ -1,0 +1,55 @@
+"""From what a user names to a design and its full set of parameters."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from kvloom.flows.designs import find_design
+from kvloom.flows.designs.design import Design
+from kvloom.flows.models import load_model
+from kvloom.spec import progress
+from kvloom.spec.errors import InputError
+from kvloom.spec.manifest import Manifest
+from kvloom.spec.params import Params
+
+_FROM_MODEL = ("layers", "heads", "kv_heads", "head_dim")
+
+
+def resolve(
+    design: Design[Any] | str,
+    params: Params | Mapping[str, Any] | None = None,
+    *,
+    model: str | None = None,
+    rtl: Path | None = None,
+) -> tuple[Design[Any], Params]:
+    """Parameters come from the manifest of ``rtl``, then from ``model``, then from ``params``."""
+    design = find_design(design) if isinstance(design, str) else design
+    if isinstance(params, Params):
+        return design, params
+    recorded = _recorded(design, rtl) if rtl else {}
+    return design, design.params.of(recorded, _shape(design, model) if model else {}, params or {})
+
+
+def _recorded(design: Design[Any], rtl: Path) -> dict[str, Any]:
+    manifest = Manifest.beside(rtl)
+    if manifest is None:
+        return {}
+    if manifest.design != design.name:
+        raise InputError(
+            f"{rtl} holds the design {manifest.design}, not {design.name}; "
+            f"name that design, or give another --rtl"
+        )
+    return manifest.parameters
+
+
+def _shape(design: Design[Any], model: str) -> dict[str, Any]:
+    shape = load_model(model)
+    names = [name for name in _FROM_MODEL if name in design.params.model_fields]
+    if not names:
+        progress.note(f"{design.name} is the same for every model, so --model changes nothing.")
+    elif shape.mla:
+        raise InputError(
+            f"{shape.name} caches one latent vector for each token, and {design.name} stores keys "
+            "and values for each head; choose a model with ordinary or grouped-query attention"
+        )
+    return {name: getattr(shape, name) for name in names}

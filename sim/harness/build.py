@@ -1,0 +1,171 @@
+"""Compiling RTL and its wrapper for a simulator, cached by content."""
+
+import os
+import re
+import shutil
+import tempfile
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from importlib import metadata
+from pathlib import Path
+
+from cocotb_tools import config as cocotb_config
+
+from kvloom.sim.frame import Frame
+from kvloom.sim.harness import wrapper
+from kvloom.spec import progress
+from kvloom.spec.cache import cached_folder, digest
+from kvloom.spec.errors import InputError, ToolError
+from kvloom.spec.files import cache_dir
+from kvloom.spec.tools import Program, excerpt, require_tool, run_command
+
+SIMULATORS = {"verilator": "verilator", "icarus": "iverilog"}
+_VERILATE = (
+    *("--cc", "--exe", "--vpi", "--assert", "--no-timing", "--prefix", "Vtop", "-o", "simulator"),
+    *("--timescale", "1ns/1ps", "--expand-limit", "4", "--error-limit", "100000"),
+    *("--x-assign", "0", "--x-initial", "fast", "--output-split", "0", "-Wno-fatal"),
+    # Older Verilators cut off a string that VPI reads at this length.
+    *("-CFLAGS", "-DVL_VALUE_STRING_MAX_WORDS=65536"),
+    *("-LDFLAGS", "-Lcocotb -lcocotbvpi_verilator -Wl,-rpath-link,cocotb"),
+)
+_MISFIT = re.compile(
+    r"%Error|PINNOTFOUND|PINMISSING|WIDTH|ASSIGNIN|error:|expects \d+ bit|dangling input|coerced"
+)
+
+
+@dataclass(frozen=True)
+class Rtl:
+    """A design's sources, by relative path. ``headers`` are included from the ``search`` path."""
+
+    top: str
+    sources: Mapping[str, bytes]
+    headers: Mapping[str, bytes] = field(default_factory=dict)
+    search: tuple[str, ...] = ()
+    defines: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Build:
+    """``absent`` lists the probes that the RTL turned out not to have."""
+
+    command: tuple[str, ...]
+    absent: frozenset[str]
+    reused: bool
+
+
+def build(rtl: Rtl, inputs: Frame, outputs: Frame, simulator: str, *, strict: bool = True) -> Build:
+    """Compile ``rtl`` for a bench's frames. A missing probe is an error only when ``strict``."""
+    if simulator not in SIMULATORS:
+        raise InputError(f"unknown simulator {simulator!r}; choose {' or '.join(SIMULATORS)}")
+    tool = require_tool(SIMULATORS[simulator])
+    elaborate = _verilate if simulator == "verilator" else _iverilog
+    files = {**rtl.headers, **rtl.sources}
+
+    def fill(folder: Path) -> None:
+        with progress.task(f"building for {simulator}"), _workshop() as name:
+            work = Path(name)
+            for file, content in files.items():
+                (work / "rtl" / file).parent.mkdir(parents=True, exist_ok=True)
+                (work / "rtl" / file).write_bytes(content)
+            absent: frozenset[str] = frozenset()
+            while True:
+                wrapped = wrapper.wrap(rtl.top, inputs, outputs, absent)
+                (work / wrapper.FILE).write_text(wrapped.text, encoding="utf-8")
+                status, log = elaborate(tool, rtl, work)
+                if not (missing := _missing_probes(log, wrapped, rtl.top, strict) - absent):
+                    break
+                absent |= missing
+            if status:
+                raise InputError(f"{simulator} cannot compile the RTL:\n{excerpt(log)}")
+            if simulator == "verilator":
+                _make(tool, work)
+            shutil.move(work / "simulator", folder / "simulator")
+            (folder / "absent").write_text("\n".join(sorted(absent)), encoding="utf-8")
+
+    key = digest(
+        *(simulator, str(tool.path), tool.version, metadata.version("cocotb"), str(strict)),
+        *(Path(__file__).read_bytes(), wrapper.wrap(rtl.top, inputs, outputs).text, *rtl.defines),
+        *rtl.search,
+        *(part for item in files.items() for part in item),
+    )
+    folder, reused = cached_folder("simulators", key, fill)
+    program = str(folder / "simulator")
+    if simulator == "verilator":
+        command = (program, "+verilator+error+limit+1000000")
+    else:
+        vvp = shutil.which("vvp", path=tool.environment()["PATH"]) or "vvp"
+        command = (
+            vvp,
+            "-n",
+            "-i",
+            "-m",
+            cocotb_config.lib_entry("vpi", "icarus"),
+            program,
+            "-none",
+        )
+    return Build(command, frozenset((folder / "absent").read_text("utf-8").split()), reused)
+
+
+def _workshop() -> tempfile.TemporaryDirectory[str]:
+    """A scratch folder with no space in its path, which Verilator's makefile cannot bear."""
+    parent = "/tmp" if re.search(r"\s", tempfile.gettempdir()) else None
+    return tempfile.TemporaryDirectory(prefix="kvloom-", dir=parent)
+
+
+def _source_arguments(rtl: Rtl) -> list[str]:
+    return [
+        *(f"-D{define}" for define in rtl.defines),
+        *(f"-Irtl/{folder}" for folder in rtl.search),
+        wrapper.FILE,
+        *(f"rtl/{name}" for name in rtl.sources),
+    ]
+
+
+def _iverilog(tool: Program, rtl: Rtl, work: Path) -> tuple[int, str]:
+    flags = ("-g2012", "-Wportbind", "-s", wrapper.TOP, "-o", "simulator")
+    done = tool.run(*flags, *_source_arguments(rtl), cwd=work, check=False)
+    return done.returncode, done.stdout
+
+
+def _verilate(tool: Program, rtl: Rtl, work: Path) -> tuple[int, str]:
+    shutil.copy(cocotb_config.share_dir / "lib" / "verilator" / "verilator.cpp", work)
+    flags = (*_VERILATE, "-Mdir", ".", "--top-module", wrapper.TOP, "verilator.cpp")
+    done = tool.run(*flags, *_source_arguments(rtl), cwd=work, check=False)
+    return done.returncode, done.stdout
+
+
+def _make(tool: Program, work: Path) -> None:
+    (work / "cocotb").symlink_to(cocotb_config.libs_dir)
+    environment = tool.environment(MAKEFLAGS="")
+    environment.setdefault("CCACHE_DIR", str(cache_dir("ccache")))
+    # Verilator's own runtime, most of a small build, is then compiled once for all designs.
+    ccache = "ccache" if shutil.which("ccache", path=environment["PATH"]) else ""
+    settings = (f"OBJCACHE={ccache}", "OPT_FAST=-O1", "OPT_GLOBAL=-O1", "VM_PARALLEL_BUILDS=0")
+    jobs = f"-j{min(4, os.cpu_count() or 1)}"
+    command = ["make", jobs, "-f", "Vtop.mk", *settings]
+    done = run_command(command, cwd=work, env=environment, check=False)
+    if done.returncode:
+        raise ToolError(f"Verilator's C++ did not compile:\n{excerpt(done.stdout)}")
+
+
+def _missing_probes(log: str, wrapped: wrapper.Wrapper, top: str, strict: bool) -> frozenset[str]:
+    """Read what the compiler says of the wrapper, and raise for a port that does not fit."""
+    missing = set()
+    for line in log.splitlines():
+        place = re.search(rf"{wrapper.FILE}:(\d+):(?:\d+:)? *(?:warning: |error: )?(.*)", line)
+        if not place or not _MISFIT.search(line):
+            continue
+        wire, said = wrapped.wires.get(int(place[1])), place[2].replace("port_", "")
+        if wire is None:
+            if re.search("PINMISSING|dangling input", line):
+                raise InputError(f"{top} has a port that the bench does not know: {said}")
+            if re.search("Cannot find file containing module|Unknown module type", line):
+                raise InputError(f"the RTL has no module named {top}; name its top with --top")
+        elif wire.probe and not strict:
+            missing.add(wire.name)
+        else:
+            raise InputError(
+                f"{'probe' if wire.probe else 'port'} {wire.name} of {top} does not fit the "
+                f"bench, which expects {wire.width} bits there: {said}"
+            )
+    return frozenset(missing)

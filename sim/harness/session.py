@@ -1,0 +1,166 @@
+"""A running simulator, with the cocotb player in it."""
+
+import os
+import re
+import select
+import subprocess
+import sys
+import tempfile
+import time
+from collections import deque
+from collections.abc import Sequence
+from contextlib import ExitStack, suppress
+from typing import Self
+
+import find_libpython
+import numpy as np
+from cocotb_tools import config as cocotb_config
+from numpy.typing import NDArray
+
+from kvloom.sim.frame import Frame
+from kvloom.sim.harness.build import Build
+from kvloom.sim.harness.engine import Engine, Response
+from kvloom.sim.harness.packing import Packing, Rows
+from kvloom.sim.harness.wrapper import TOP
+from kvloom.spec.errors import InputError, ToolError
+from kvloom.spec.tools import excerpt
+
+_PERIOD_PS = 10_000
+_VERILATOR_ERROR = re.compile(r"^\[(?P<time>\d+)\] %(?:Error|Fatal): (?P<text>.*)", re.MULTILINE)
+_ICARUS_ERROR = re.compile(
+    r"^(?:ERROR|FATAL): (?P<text>.*)\n\s+Time: (?P<time>\d+) +Scope: (?P<scope>\S+)", re.MULTILINE
+)
+
+
+def _silence_limit_s() -> float:
+    text = os.environ.get("KVLOOM_SIM_TIMEOUT") or "120"
+    with suppress(ValueError):
+        if float(text) > 0:
+            return float(text)
+    raise InputError(f"KVLOOM_SIM_TIMEOUT={text}: give a number of seconds above zero")
+
+
+class Session(Engine):
+    """Use it in a ``with`` block, which ends the simulator's process."""
+
+    def __init__(
+        self, build: Build, inputs: Frame, outputs: Frame, plusargs: Sequence[str] = ()
+    ) -> None:
+        self.absent = build.absent
+        self._driven, self._seen = Packing(inputs), Packing(outputs)
+        self._limit_s = _silence_limit_s()
+        self._waiting: deque[tuple[int, int]] = deque()
+        self._batches = 0
+        self._cycle = 0
+        with ExitStack() as stack:
+            folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="kvloom-"))
+            flags = os.O_RDWR | os.O_CREAT | os.O_APPEND
+            *self._files, self._log = (os.open(f"{folder}/{n}", flags) for n in range(5))
+            their_requests, self._requests = os.pipe()
+            self._replies, their_replies = os.pipe()
+            for descriptor in (*self._files, self._log, self._requests, self._replies):
+                stack.callback(os.close, descriptor)
+            shared = (their_requests, their_replies, *self._files)
+            try:
+                self._process = subprocess.Popen(
+                    [*build.command, *plusargs],
+                    cwd=folder,
+                    env=_environment(build, shared),
+                    pass_fds=shared,
+                    stdin=subprocess.DEVNULL,
+                    stdout=self._log,
+                    stderr=self._log,
+                )
+            except OSError as error:
+                raise ToolError(f"cannot run {build.command[0]}: {error.strerror}") from None
+            finally:
+                os.close(their_requests)
+                os.close(their_replies)
+            stack.callback(self._process.wait)
+            stack.callback(self._process.kill)
+            self._cleanup = stack.pop_all()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._cleanup.close()
+
+    def submit(self, resets: NDArray[np.bool_], inputs: Rows) -> None:
+        slot, self._batches = self._batches % 2, self._batches + 1
+        stimulus, observed = self._files[2 * slot : 2 * slot + 2]
+        reset_text = resets.astype(np.uint8)[:, None] | np.uint8(ord("0"))
+        os.ftruncate(stimulus, 0)
+        os.ftruncate(observed, 0)
+        with open(stimulus, "ab", closefd=False) as file:
+            file.write(np.hstack([reset_text, self._driven.to_text(inputs)]).data)
+        self._waiting.append((observed, len(inputs)))
+        with suppress(BrokenPipeError):  # `collect` will say why it has gone.
+            os.write(self._requests, f"{slot} {len(inputs)}\n".encode())
+
+    def collect(self) -> Response:
+        observed, cycles = self._waiting.popleft()
+        stopped = self._wait(observed)
+        width = self._seen.width + 1
+        done = min(cycles, os.fstat(observed).st_size // width)
+        text = np.frombuffer(os.pread(observed, done * width, 0), np.uint8).reshape(done, width)
+        self._cycle += done
+        log = self._take_log()
+        failure = _failed_assertion(log)
+        if stopped and not failure:
+            if self._cycle == 0 and "Traceback" in log:
+                raise ToolError(f"cocotb did not start in the simulator:\n{log[-1500:]}")
+            failure = self._cycle, f"{stopped}\n{excerpt(log, 4)}".strip()
+        return Response(*self._seen.from_text(text[:, 1:]), failure)
+
+    def _wait(self, observed: int) -> str | None:
+        """Return nothing when the batch is done, or else what became of the simulator."""
+        size, since = 0, time.monotonic()
+        while not select.select([self._replies], [], [], min(1.0, self._limit_s))[0]:
+            if size != (size := os.fstat(observed).st_size):
+                since = time.monotonic()
+            elif time.monotonic() - since > self._limit_s:
+                return (
+                    f"the simulator stopped answering: no cycle ended in {self._limit_s:g} s. "
+                    "Look for a combinational loop, or raise KVLOOM_SIM_TIMEOUT."
+                )
+        return None if os.read(self._replies, 1) else "the simulator ended early"
+
+    def _take_log(self) -> str:
+        return os.pread(self._log, 1 << 24, 0).decode(errors="replace")
+
+
+def _failed_assertion(log: str) -> tuple[int, str] | None:
+    found = _VERILATOR_ERROR.search(log) or _ICARUS_ERROR.search(log)
+    if not found:
+        return None
+    # One cycle of reset comes first, and a cycle's assertions run at the edge that ends it.
+    cycle = max(0, (int(found["time"]) - 2001) // _PERIOD_PS - 1)
+    text = found["text"].replace("Assertion failed in ", "in ")
+    if scope := found.groupdict().get("scope"):
+        text += f" (in {scope})"
+    return cycle, "an assertion in the RTL failed: " + text.replace(f"{TOP}.", "")
+
+
+def _environment(build: Build, descriptors: Sequence[int]) -> dict[str, str]:
+    libpython = os.environ.get("LIBPYTHON_LOC") or find_libpython.find_libpython()
+    if not libpython:
+        raise ToolError(
+            f"cocotb needs Python's shared library, and {sys.executable} has none; install it "
+            "(libpython3-dev on Debian), or name it in LIBPYTHON_LOC"
+        )
+    own = {key: value for key, value in os.environ.items() if not key.startswith("COCOTB_")}
+    libraries = [str(cocotb_config.libs_dir), *filter(None, [own.get("LD_LIBRARY_PATH")])]
+    return own | {
+        "KVLOOM_PLAYER": " ".join(map(str, descriptors)),
+        "LD_LIBRARY_PATH": os.pathsep.join(libraries),
+        "GPI_USERS": f"{libpython};{cocotb_config.pygpi_entry_point()}",
+        "PYGPI_PYTHON_BIN": sys.executable,
+        "PYTHONPATH": os.pathsep.join(os.path.abspath(path) for path in sys.path),
+        "TOPLEVEL_LANG": "verilog",
+        "COCOTB_TOPLEVEL": TOP,
+        "COCOTB_TEST_MODULES": f"{__package__}.player",
+        "COCOTB_REWRITE_ASSERTION_FILES": "",
+        "COCOTB_LOG_LEVEL": "WARNING",
+        "GPI_LOG_LEVEL": "ERROR",
+    }

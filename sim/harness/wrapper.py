@@ -1,0 +1,77 @@
+"""The Verilog module between cocotb and a design: one vector in, and one vector out."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from kvloom.hw.verilog.emit import Port
+from kvloom.hw.verilog.names import plain
+from kvloom.sim.frame import Frame, Wire
+from kvloom.sim.harness.packing import Packing
+from kvloom.spec.errors import InputError
+
+TOP = "kvloom_bench"
+FILE = f"{TOP}.v"
+
+
+@dataclass(frozen=True)
+class Wrapper:
+    """``wires`` says which wire a line connects, so that a compiler's complaint can be named."""
+
+    text: str
+    wires: dict[int, Wire]
+
+
+def wrap(top: str, inputs: Frame, outputs: Frame, absent: frozenset[str] = frozenset()) -> Wrapper:
+    """Wrap the module ``top``, leaving out the probes in ``absent``.
+
+    The stimulus is registered, so the design's logic settles once a cycle and not twice.
+    Its top bit is the reset. Outputs are sampled half a cycle later.
+    """
+    driven, seen = Packing(inputs), Packing(outputs)
+    ports = [wire for wire in outputs.wires if wire.width and not wire.probe]
+    lines = [
+        "`timescale 1ns / 1ps",
+        f"module {TOP} (input wire clk /*verilator public_flat_rw*/);",
+        f"  reg [{driven.width}:0] stimulus /*verilator public_flat_rw*/;",
+        f"  reg [{seen.width}:0] observed /*verilator public_flat_rd*/ = 0;",
+        "  reg rst = 1;",
+    ]
+    driving = [wire for wire in inputs.wires if wire.width]
+    lines += [f"  reg [{wire.width - 1}:0] port_{wire.name} = 0;" for wire in driving]
+    lines += [f"  wire [{wire.width - 1}:0] port_{wire.name};" for wire in ports]
+    lines += ["  always @(posedge clk) begin", f"    rst <= stimulus[{driven.width}];"]
+    for wire in driving:
+        part = f"{driven.offsets[wire.name]} +: {wire.width}"
+        lines.append(f"    port_{wire.name} <= stimulus[{part}];")
+    lines += ["  end", f"  {top} dut ("]
+
+    wires = {}
+    for index, wire in enumerate([Wire("clk"), Wire("rst"), *driving, *ports]):
+        net = wire.name if index < 2 else f"port_{wire.name}"
+        lines.append(f"    {',' if index else ' '}.{wire.name}({net})")
+        wires[len(lines)] = wire
+    lines += ["  );", "  always @(negedge clk) begin"]
+    for wire in outputs.wires:
+        if wire.width and wire.name not in absent:
+            path = ".".join(["dut", *map(plain, wire.name.split("."))])
+            source = path if wire.probe else f"port_{wire.name}"
+            lines.append(f"    observed[{seen.offsets[wire.name]} +: {wire.width}] = {source};")
+            wires[len(lines)] = wire
+    return Wrapper("\n".join([*lines, "  end", "endmodule", ""]), wires)
+
+
+def check_ports(ports: Sequence[Port], inputs: Frame, outputs: Frame) -> None:
+    """Refuse a bench that leaves a port undriven or unchecked, or that gets one wrong."""
+    framed = {wire.name: Port(wire.name, True, wire.width) for wire in inputs.wires}
+    framed |= {w.name: Port(w.name, False, w.width) for w in outputs.wires if not w.probe}
+
+    def describe(port: Port) -> str:
+        return f"an {'input' if port.is_input else 'output'} of {port.width} bits"
+
+    for port in ports:
+        wanted = framed.pop(port.name, None)
+        if wanted != port:
+            said = f"has it as {describe(wanted)}" if wanted else "leaves it out"
+            raise InputError(f"port {port.name} is {describe(port)}, and the bench {said}")
+    if extra := [name for name, port in framed.items() if port.width]:
+        raise InputError(f"the bench has a wire {extra[0]}, which is neither a port nor a probe")
