@@ -1,0 +1,1 @@
+"""Waveforms: writing, reading and comparing them."""
