@@ -1,0 +1,61 @@
+"""One kernel on one PIM stack, command by command."""
+
+import csv
+from dataclasses import dataclass
+from pathlib import Path
+
+from kvloom.model.pim.area import channel_of
+from kvloom.model.pim.checker import Violation, check_commands
+from kvloom.model.pim.records import Records
+from kvloom.model.pim.stack import StackRun, attention, gemv
+from kvloom.spec.files import replacing
+from kvloom.spec.pim.commands import Kind
+from kvloom.spec.pim.stack import PimParams
+
+TRACE_FORMAT = 1
+_TRACE_FIELDS = ("row", "column", "target", "fpu")
+
+
+@dataclass(frozen=True)
+class PimResult(StackRun):
+    """``violations`` is None unless the commands were checked."""
+
+    violations: list[Violation] | None
+    trace: Path | None
+
+
+def pim(params: PimParams, *, seed: int = 1, out: Path | None = None) -> PimResult:
+    """Time and energy of an attention or GEMV kernel. Nothing in it is random."""
+    record = params.check or (params.trace and out is not None)
+    if params.context and params.heads:
+        run = attention(
+            params,
+            context=params.context,
+            heads=params.heads,
+            head_dim=params.head_dim,
+            value_dim=params.value_dim,
+            queries=params.queries,
+            record=record,
+        )
+    else:
+        assert params.rows is not None
+        assert params.cols is not None
+        run = gemv(params, rows=params.rows, cols=params.cols, reuse=params.reuse, record=record)
+    violations = trace = None
+    if params.check:
+        channel = channel_of(params)
+        violations = [found for stream in run.streams for found in check_commands(channel, stream)]
+    if params.trace and out is not None:
+        trace = _write_trace(out / "commands.csv", run.streams[0])
+    return PimResult(**vars(run), violations=violations, trace=trace)
+
+
+def _write_trace(path: Path, commands: Records) -> Path:
+    names = {kind.value: kind.name for kind in Kind}
+    with replacing(path) as scratch, scratch.open("w", newline="", encoding="utf-8") as file:
+        writer = csv.writer(file, lineterminator="\n")
+        writer.writerow(["cycle", "command", *_TRACE_FIELDS, "format_version"])
+        for command in commands[["cycle", "kind", *_TRACE_FIELDS]]:
+            cycle, kind, *fields = command.item()
+            writer.writerow([cycle, names[kind], *fields, TRACE_FORMAT])
+    return path

@@ -1,0 +1,1 @@
+"""Processing in memory: geometry, timing, commands, devices and the PAPI scheduler's registers."""
