@@ -1,0 +1,232 @@
+"""``kvloom noc``: the golden mesh under synthetic or recorded traffic."""
+
+import csv
+import io
+import re
+import time
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, field, replace
+from pathlib import Path
+
+from kvloom.flows.plots import figure
+from kvloom.model.noc.sources import Packet
+from kvloom.model.noc.traffic import (
+    DEADLOCKED,
+    RUNNING,
+    STILL_CYCLES,
+    Traffic,
+    new_traffic,
+    run_until,
+)
+from kvloom.spec import progress
+from kvloom.spec.errors import InputError
+from kvloom.spec.files import write_text
+from kvloom.spec.params import Size
+from kvloom.spec.table import read_table
+from kvloom.spec.traffic import MAX_PACKET_FLITS, SOAK_CYCLES, NocParams
+
+PATTERN_CYCLES = 20_000
+LAST_CYCLE = 10**12
+SLICE = 100_000
+"""Cycles between returns to Python, which moves the progress bar and notices Ctrl-C."""
+KNEE = 3
+
+
+@dataclass(frozen=True)
+class Audit:
+    """What a soak's ledger found, in flits for one destination each."""
+
+    delivered: int
+    lost: int
+    disordered: int
+    duplicates_injected: int
+    duplicates_suppressed: int
+    lookups_avoided: int
+
+
+@dataclass(frozen=True)
+class Point:
+    """One load. docs/network.md defines each figure."""
+
+    status: str
+    offered: float
+    accepted: float
+    latency_cycles: float | None
+    zero_load_latency_cycles: float | None
+    hops: float | None
+    flit_hops: int
+    cycles: int
+    simulated_cycles: int
+    cpu_s: float
+
+
+@dataclass(frozen=True)
+class NocResult(Point):
+    """For a curve, the fields of ``Point`` describe its last load, and ``knee`` is the highest
+    load below the first one that is not stable."""
+
+    points: Sequence[Point] = ()
+    knee: float | None = None
+    audit: Audit | None = None
+    files: Sequence[Path] = field(default=())
+
+    @property
+    def ok(self) -> bool:
+        sound = self.audit is None or not (self.audit.lost or self.audit.disordered)
+        return sound and all(point.status != "deadlocked" for point in self.points)
+
+
+def noc(params: NocParams, *, seed: int = 1, out: Path | None = None) -> NocResult:
+    """Simulate the mesh alone. A curve is also written to ``out`` as a table and a plot."""
+    audit = None
+    if params.soak:
+        point, audit = _soak(params, seed)
+        points = [point]
+    elif params.traffic:
+        points = [_replay(params, read_packets(Path(params.traffic), params.mesh))]
+    else:
+        points = [_pattern(params, rate, seed) for rate in params.rates]
+    stable = next((i for i, point in enumerate(points) if point.status != "stable"), 0)
+    return NocResult(
+        **asdict(points[-1]),
+        points=points,
+        knee=points[stable - 1].offered if stable else None,
+        audit=audit,
+        files=_write_curve(params, points, out) if out and len(points) > 1 else (),
+    )
+
+
+def read_packets(path: Path, mesh: Size) -> list[Packet]:
+    """A table with the columns ``cycle``, ``source``, ``destination``, and perhaps ``flits`` and
+    ``vn``. Several destinations in one cell are separated by spaces or ``|``."""
+    names = {
+        "cycle": ["time"],
+        "source": ["src"],
+        "destination": ["destinations", "dest", "dests", "dst"],
+        "flits": ["length", "packet_flits"],
+        "vn": [],
+    }
+    table = read_table(path, names, optional=["flits", "vn"], what="traffic file")
+
+    def column(name: str, low: int, high: int, default: int | None = None) -> list[int]:
+        if name not in table:
+            return [low] * len(table)
+        return table.integers(name, minimum=low, maximum=high, default=default)
+
+    dests = []
+    for row, text in enumerate(table.texts("destination")):
+        words = [
+            re.fullmatch(r"(\d{1,3})(\.0+)?", word) for word in re.split(r"[\s|]+", text.strip())
+        ]
+        if not all(word and int(word[1]) < mesh.nodes for word in words):
+            raise InputError(
+                f"{table.where(row)}: destination {text!r} is not a tile of {mesh}; "
+                f"give numbers from 0 to {mesh.nodes - 1}, separated by spaces"
+            )
+        dests.append(tuple(int(word[1]) for word in words if word))
+    cycles, sources = column("cycle", 0, LAST_CYCLE), column("source", 0, mesh.nodes - 1)
+    flits, vns = column("flits", 1, MAX_PACKET_FLITS, 1), column("vn", 0, 1, 0)
+    return [Packet(*row) for row in zip(cycles, sources, dests, flits, vns, strict=True)]
+
+
+class _Run:
+    """A timed simulation whose counters can be restarted after a warm-up."""
+
+    def __init__(self, traffic: Traffic) -> None:
+        self.traffic, self.state, self.totals = traffic, traffic.net.state[0], traffic.totals[0]
+        self.outcome = run_until(traffic, 0)  # Loads the compiled code outside the timing.
+        self.cpu_s, self.start = 0.0, 0
+
+    def until(self, end: int, label: str) -> None:
+        total = end - self.state.now if end < LAST_CYCLE else None
+        with progress.task(label, total) as advance:
+            while self.outcome == RUNNING and (now := self.state.now) < end:
+                began = time.process_time()
+                stop = min(end, max(now, self.traffic.sources.due.min()) + SLICE)
+                self.outcome = run_until(self.traffic, stop)
+                self.cpu_s += time.process_time() - began
+                advance(self.state.now - now)
+
+    def restart_counters(self) -> None:
+        for name in ("injected", "ejected", "packets", "latency", "distance"):
+            self.totals[name] = 0
+        self.traffic.net.sent[:] = 0
+        self.start = self.state.now
+
+    def point(self, offered: float | None, flits: float, fanout: float) -> Point:
+        net, totals = self.traffic.net, self.totals
+        end = self.state.now - (0 if self.outcome == RUNNING else STILL_CYCLES)
+        cycles, packets = max(1, int(end - self.start)), int(totals.packets)
+        flit_hops = int(net.sent.reshape(-1, 16)[:, 2:].sum())
+        latency = float(totals.latency / packets) if packets else None
+        zero_load = float(2 + flits + 2 * totals.distance / packets) if packets else None
+        slow = latency is not None and zero_load is not None and latency > KNEE * zero_load
+        status = "deadlocked" if self.outcome == DEADLOCKED else "saturated" if slow else "stable"
+        slots = cycles * len(net.routers)
+        return Point(
+            status=status,
+            offered=float(totals.injected / slots) if offered is None else offered,
+            accepted=float(totals.ejected / fanout / slots),
+            latency_cycles=latency,
+            zero_load_latency_cycles=zero_load,
+            hops=float(flit_hops / totals.ejected) if totals.ejected else None,
+            flit_hops=flit_hops,
+            cycles=cycles,
+            simulated_cycles=int(self.state.now),
+            cpu_s=self.cpu_s,
+        )
+
+
+def _pattern(params: NocParams, rate: float, seed: int) -> Point:
+    run = _Run(new_traffic(params, rate, seed))
+    run.until(params.warmup, "warming up")
+    if run.outcome == RUNNING:
+        run.restart_counters()
+    run.until(params.warmup + (params.cycles or PATTERN_CYCLES), f"load {rate}")
+    return run.point(rate, params.packet_flits, params.fanout)
+
+
+def _replay(params: NocParams, packets: Sequence[Packet]) -> Point:
+    run = _Run(new_traffic(params, 1.0, 0, packets))
+    run.until(params.cycles or 2 * LAST_CYCLE, "replaying")
+    arrivals = [len(set(packet.dests)) for packet in packets]
+    delivered = sum(n * packet.flits for n, packet in zip(arrivals, packets, strict=True))
+    injected = sum(packet.flits for packet in packets)
+    return run.point(None, delivered / sum(arrivals), delivered / injected)
+
+
+def _soak(params: NocParams, seed: int) -> tuple[Point, Audit]:
+    run = _Run(new_traffic(params, 1.0, seed))
+    traffic, cycles = run.traffic, params.cycles or SOAK_CYCLES
+    traffic.sources.setup.stop_at = cycles
+    run.until(cycles, "soaking")
+    run.until(2 * LAST_CYCLE, "draining")
+    ledger, totals = traffic.ledger, run.totals
+    audit = Audit(
+        delivered=int(ledger.received.flits.sum()),
+        lost=ledger.lost,
+        disordered=ledger.disordered,
+        duplicates_injected=int(ledger.sent.repeats.sum()),
+        duplicates_suppressed=int(ledger.sent.repeats.sum() - ledger.received.repeats.sum()),
+        lookups_avoided=int(traffic.net.dedups.tables.filtered.sum()),
+    )
+    point = run.point(1.0, 1, max(1, totals.ejected) / max(1, totals.injected))
+    # Every source is always due, so a soak is saturated by design and has no latency to give.
+    status = "deadlocked" if run.outcome == DEADLOCKED else "saturated"
+    return replace(point, status=status, latency_cycles=None, zero_load_latency_cycles=None), audit
+
+
+def _write_curve(params: NocParams, points: Sequence[Point], out: Path) -> list[Path]:
+    text = io.StringIO()
+    writer = csv.DictWriter(text, list(asdict(points[0])), lineterminator="\n")
+    writer.writeheader()
+    writer.writerows(map(asdict, points))
+    offered = [point.offered for point in points]
+    with figure(out / "curve.png", columns=2, size=(8, 3.2)) as (latency, accepted):
+        latency.semilogy(offered, [point.latency_cycles for point in points], "o-")
+        accepted.plot(offered, [point.accepted for point in points], "o-")
+        latency.set(ylabel="latency (cycles)", title=f"{params.mesh} {params.pattern}")
+        accepted.set(ylabel="accepted (flits/node/cycle)")
+        for axes in (latency, accepted):
+            axes.set(xlabel="offered (flits/node/cycle)")
+    return [write_text(out / "curve.csv", text.getvalue()), out / "curve.png"]

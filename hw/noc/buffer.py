@@ -1,0 +1,104 @@
+"""One input port of the router."""
+
+from typing import Any
+
+from amaranth import Assert, Cat, Module, Mux, Signal
+from amaranth.lib import data, wiring
+from amaranth.lib.memory import Memory
+from amaranth.lib.wiring import In, Out
+
+from kvloom.hw.logic import named
+from kvloom.hw.noc.link import layout
+from kvloom.spec.noc import PORT_NAMES, VNS, MeshParams, bits_for
+
+HEAD = data.StructLayout({"outputs": len(PORT_NAMES), "tail": 1})
+
+
+class InputBuffer(wiring.Component):
+    """A queue for each virtual network, both in one LUT RAM with one read port.
+
+    Latency: a flit written in one cycle can be at the head, and leave, in the next.
+
+    Ports:
+        write, flit, route: An arriving flit and the outputs that it needs.
+        heads: For each queue, the outputs that its first flit still needs (none if it is empty).
+        counts: The flits in each queue.
+        vn, front: The queue being read, and its first flit.
+        served: The outputs that take ``front`` now. It leaves once all have had it.
+        freed: The queues that lose a flit in this cycle.
+    """
+
+    write: Signal
+    flit: Any
+    route: Signal
+    heads: Any
+    counts: Any
+    vn: Signal
+    front: Any
+    served: Signal
+    freed: Signal
+
+    def __init__(self, params: MeshParams) -> None:
+        self.depth = params.depth
+        flit = layout(params.flit_fields)
+        super().__init__(
+            {
+                "write": In(1),
+                "flit": In(flit),
+                "route": In(len(PORT_NAMES)),
+                "heads": Out(HEAD).array(VNS),
+                "counts": Out(range(params.depth + 1)).array(VNS),
+                "vn": In(1),
+                "front": Out(flit),
+                "served": In(len(PORT_NAMES)),
+                "freed": Out(VNS),
+            }
+        )
+
+    def elaborate(self, platform: Any) -> Module:
+        m = Module()
+        pointer_bits = bits_for(self.depth)
+        firsts, ends = (
+            [Signal(pointer_bits, name=f"vn{vn}_{name}") for vn in range(VNS)]
+            for name in ("first", "end")
+        )
+        m.submodules.flits = flits = Memory(
+            shape=len(self.flit.as_value()), depth=VNS << pointer_bits, init=[]
+        )
+        write, read = flits.write_port(), flits.read_port(domain="comb")
+        m.d.comb += [
+            write.en.eq(self.write),
+            write.addr.eq(Cat(Mux(self.flit.vn, ends[1], ends[0]), self.flit.vn)),
+            write.data.eq(self.flit),
+            read.addr.eq(Cat(Mux(self.vn, firsts[1], firsts[0]), self.vn)),
+            self.front.eq(read.data),
+        ]
+        for vn in range(VNS):
+            self._queue(m, vn, firsts[vn], ends[vn])
+        return m
+
+    def _queue(self, m: Module, vn: int, first: Signal, end: Signal) -> None:
+        """Routes wait in a small RAM of their own, and the head's in a register, so that
+        arbitration starts from flip-flops."""
+        head, count = self.heads[vn], self.counts[vn]
+        arriving = Cat(self.route, self.flit.tail)
+        push = named(m, f"vn{vn}_push", self.write & (self.flit.vn == vn))
+        left = named(m, f"vn{vn}_left", head.outputs & ~Mux(self.vn == vn, self.served, 0))
+        pop = self.freed[vn]
+        m.d.comb += pop.eq((count != 0) & (left == 0))
+
+        routes = Memory(shape=HEAD.size, depth=1 << len(end), init=[])
+        m.submodules[f"vn{vn}_routes"] = routes
+        write, second = routes.write_port(), routes.read_port(domain="comb")
+        m.d.comb += [write.en.eq(push), write.addr.eq(end), write.data.eq(arriving)]
+        m.d.comb += second.addr.eq(first + 1)
+
+        successor = Mux(count > 1, second.data, Mux(push, arriving, 0))
+        m.d.sync += head.eq(Mux(left == 0, successor, Cat(left, head.tail)))
+        m.d.sync += count.eq(Mux(pop, count + push - 1, count + push))
+        with m.If(pop):
+            m.d.sync += first.eq(first + 1)
+        with m.If(push):
+            m.d.sync += end.eq(end + 1)
+            m.d.sync += Assert(count < self.depth, "a flit arrived without a credit")
+            m.d.sync += Assert(self.route != 0, "a flit arrived with nowhere to go")

@@ -1,0 +1,23 @@
+"""The wires between routers, and between a router and its tile."""
+
+from amaranth.lib import data, wiring
+from amaranth.lib.wiring import In, Out
+
+from kvloom.spec.noc import VNS, Fields, MeshParams
+
+
+def layout(fields: Fields) -> data.StructLayout:
+    return data.StructLayout(dict(fields))
+
+
+def link(params: MeshParams) -> wiring.Signature:
+    """From one router to the next. The receiver cannot stall it: the sender counts credits, one
+    for each cycle in which ``credit[vn]`` is high. ``flit`` is zero while ``valid`` is low."""
+    flit = layout(params.flit_fields)
+    return wiring.Signature({"valid": Out(1), "flit": Out(flit), "credit": In(VNS)})
+
+
+def local_port(params: MeshParams) -> wiring.Signature:
+    """Between a tile and its router, with a ``ready`` bit for each virtual network."""
+    flit = layout(params.flit_fields)
+    return wiring.Signature({"valid": Out(1), "flit": Out(flit), "ready": In(VNS)})

@@ -1,0 +1,46 @@
+"""XY routing of a destination mask."""
+
+from amaranth import Cat, Const, Module, Signal, Value
+
+from kvloom.spec.noc import EAST, LOCAL, NORTH, PORT_NAMES, SOUTH, TURNS, WEST
+from kvloom.spec.params import Size
+
+
+class Position:
+    """A router's coordinates, decoded once for all its inputs."""
+
+    def __init__(self, m: Module, mesh: Size, x: Value, y: Value) -> None:
+        def decoded(name: str, bits: list[Value]) -> Signal:
+            signal = Signal(len(bits), name=name)
+            m.d.comb += signal.eq(Cat(bits))
+            return signal
+
+        self.mesh, self.x = mesh, x
+        columns, rows = range(mesh.width), range(mesh.height)
+        self.east = decoded("columns_east", [x < column for column in columns])
+        self.west = decoded("columns_west", [x > column for column in columns])
+        self.south = decoded("rows_south", [y < row for row in rows])
+        self.north = decoded("rows_north", [y > row for row in rows])
+
+    def route(self, m: Module, port: int, dests: Value) -> Signal:
+        """The outputs, a bit each, that a flit arriving on ``port`` must leave by.
+
+        The mask is never trimmed on its way. The destinations that lie behind the flit are those
+        that only a forbidden turn could reach, so leaving out those turns splits the mask.
+        """
+        name, (width, height) = PORT_NAMES[port], self.mesh
+        columns = Cat(dests[column::width].any() for column in range(width))
+        rows = Signal(height, name=f"{name}_rows_here")
+        m.d.comb += rows.eq(
+            Cat(dests.word_select(row, width).bit_select(self.x, 1) for row in range(height))
+        )
+        wanted = {
+            LOCAL: (rows & ~(self.south | self.north)).any(),
+            EAST: (columns & self.east).any(),
+            WEST: (columns & self.west).any(),
+            SOUTH: (rows & self.south).any(),
+            NORTH: (rows & self.north).any(),
+        }
+        route = Signal(len(wanted), name=f"{name}_route")
+        m.d.comb += route.eq(Cat(wanted[o] if o in TURNS[port] else Const(0) for o in wanted))
+        return route

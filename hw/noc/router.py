@@ -1,0 +1,191 @@
+"""The five-port router."""
+
+from typing import Any
+
+from amaranth import Assert, Cat, Module, Mux, Signal, Value
+from amaranth.lib import wiring
+from amaranth.lib.wiring import In, Out
+
+from kvloom.hw.logic import choose, index_of, named
+from kvloom.hw.noc.arbiter import Arbiter
+from kvloom.hw.noc.buffer import InputBuffer
+from kvloom.hw.noc.dedup import Dedup
+from kvloom.hw.noc.link import link, local_port
+from kvloom.hw.noc.route import Position
+from kvloom.spec.noc import LOCAL, PORT_NAMES, TURNS, VNS, MeshParams, bits_for
+
+PORTS = range(len(PORT_NAMES))
+FEEDERS = tuple(tuple(i for i in PORTS if output in TURNS[i]) for output in PORTS)
+
+
+def grid_ports(params: MeshParams) -> dict[str, wiring.Member]:
+    """The ports that join a router, or a tile round it, to its four neighbours."""
+    ports = {"x": In(bits_for(params.mesh.width)), "y": In(bits_for(params.mesh.height))}
+    for side in PORT_NAMES[1:]:
+        ports |= {f"{side}_in": In(link(params)), f"{side}_out": Out(link(params))}
+    return ports
+
+
+class Router(wiring.Component):
+    """An XY router with two virtual networks, wormhole unicast and single-flit multicast.
+
+    A flit is, from its lowest bit up: `payload`, `tag`, `dests` (bit `x + width * y` for each
+    destination), `vn`, `tail`, `dedup`. All flits of a packet have the same `dests` and `vn`, and
+    the last has `tail` set. A packet with several destinations must be a single flit. It takes no
+    output lock, waits for any that a longer packet holds, and may leave by each branch in a
+    different cycle.
+
+    Duplicates are dropped as they are injected: every copy of a tag starts at the same tile, so no
+    later router could catch one that this router let through any better. Only single flits with
+    `dedup` set are checked.
+
+    Latency: two cycles from link to link, three from `inject`. Each output sustains a flit a cycle.
+
+    Ports:
+        x, y: This router's column and row; (0, 0) is the north-west corner. Hold them still.
+        inject: The flit is taken when `valid` and `ready[vn]` are high. `ready` does not depend
+            on `valid`. Within one network, finish a packet before starting the next.
+        eject: `ready[vn]` allows a flit of that network in the *next* cycle, which must be taken.
+        east_in, east_out, ...: Links. A sender starts with `depth` credits for each network and
+            regains one in each cycle that `credit[vn]` is high. Tie unused inputs to zero.
+        occupancy: Flits of network 1 that neighbours hold or that are on their way there.
+        dropped: The flit injected in the cycle before had no destination left to serve.
+        filtered: The bloom filter spared that flit a lookup in the tag table.
+    """
+
+    x: Signal
+    y: Signal
+    inject: Any
+    eject: Any
+    occupancy: Signal
+    dropped: Signal
+    filtered: Signal
+
+    def __init__(self, params: MeshParams) -> None:
+        self.params = params
+        super().__init__(
+            grid_ports(params)
+            | {
+                "inject": In(local_port(params)),
+                "eject": Out(local_port(params)),
+                "occupancy": Out(range(4 * params.depth + 1)),
+                "dropped": Out(1),
+                "filtered": Out(1),
+            }
+        )
+
+    def elaborate(self, platform: Any) -> Module:
+        m = Module()
+        position = Position(m, self.params.mesh, self.x, self.y)
+        buffers = [InputBuffer(self.params) for _ in PORTS]
+        arbiters = [Arbiter(len(feeders)) for feeders in FEEDERS]
+        for port, (name, buffer) in enumerate(zip(PORT_NAMES, buffers, strict=True)):
+            m.submodules[f"{name}_buffer"] = buffer
+            m.submodules[f"{name}_arbiter"] = arbiters[port]
+            if port == LOCAL:
+                self._inject(m, buffer)
+            else:
+                incoming = getattr(self, f"{name}_in")
+                m.d.comb += [buffer.write.eq(incoming.valid), buffer.flit.eq(incoming.flit)]
+                m.d.sync += incoming.credit.eq(buffer.freed)
+            m.d.comb += buffer.route.eq(position.route(m, port, buffer.flit.dests))
+
+        has_room = self._count_credits(m, arbiters)
+        for port in PORTS:
+            self._request(m, port, buffers[port], arbiters, has_room)
+        for port, arbiter in enumerate(arbiters):
+            outgoing = self.eject if port == LOCAL else getattr(self, f"{PORT_NAMES[port]}_out")
+            source = named(m, f"{PORT_NAMES[port]}_source", index_of(arbiter.grant))
+            flit = choose(source, [buffers[i].front.as_value() for i in FEEDERS[port]])
+            m.d.sync += outgoing.valid.eq(arbiter.grant.any())
+            m.d.sync += outgoing.flit.eq(Mux(arbiter.grant.any(), flit, 0))
+        return m
+
+    def _inject(self, m: Module, buffer: InputBuffer) -> None:
+        """One register stage, in which the flit is checked for duplicates."""
+        offer = self.inject.flit
+        taken = named(m, "taken", self.inject.valid & self.inject.ready.bit_select(offer.vn, 1))
+        staged, stage = Signal(), Signal.like(offer, reset_less=True)
+        m.d.sync += [staged.eq(taken), stage.eq(offer)]
+        for vn, count in enumerate(buffer.counts):
+            last_place = (count == self.params.depth - 1) & staged & (stage.vn == vn)
+            m.d.comb += self.inject.ready[vn].eq((count != self.params.depth) & ~last_place)
+
+        in_packet = Signal(VNS)
+        with m.If(taken):
+            m.d.sync += in_packet.bit_select(offer.vn, 1).eq(~offer.tail)
+        single = named(m, "single", offer.tail & ~in_packet.bit_select(offer.vn, 1))
+        with m.If(taken & ~single):
+            one_dest = offer.dests.any() & ((offer.dests & (offer.dests - 1)) == 0)
+            m.d.sync += Assert(one_dest, "a packet of several flits needs exactly one destination")
+
+        m.d.comb += buffer.flit.eq(stage)
+        if self.params.dedup:
+            m.submodules.dedup = dedup = Dedup(self.params)
+            m.d.comb += [
+                dedup.check.eq(taken & single & offer.dedup),
+                dedup.tag.eq(offer.tag),
+                dedup.dests.eq(offer.dests),
+                buffer.flit.dests.eq(dedup.fresh),
+                self.filtered.eq(dedup.filtered),
+            ]
+        wanted = named(m, "wanted", buffer.flit.dests.any())
+        m.d.comb += [buffer.write.eq(staged & wanted), self.dropped.eq(staged & ~wanted)]
+
+    def _count_credits(self, m: Module, arbiters: list[Arbiter]) -> list[Value]:
+        """For each output, a bit for each network that says whether a flit may leave."""
+        depth = self.params.depth
+        has_room: list[Value] = [self.eject.ready]
+        away = []
+        for name, arbiter in zip(PORT_NAMES[1:], arbiters[1:], strict=True):
+            room = Signal(VNS, name=f"{name}_room", init=(1 << VNS) - 1)
+            for vn in range(VNS):
+                spent = Signal(range(depth + 1), name=f"{name}_vn{vn}_spent")
+                back = getattr(self, f"{name}_out").credit[vn]
+                send = arbiter.grant.any() & (arbiter.vn == vn)
+                with m.If(send & ~back):
+                    m.d.sync += [spent.eq(spent + 1), room[vn].eq(spent != depth - 1)]
+                with m.Elif(back & ~send):
+                    m.d.sync += [spent.eq(spent - 1), room[vn].eq(1)]
+                with m.If(back):
+                    m.d.sync += Assert(spent != 0, "a credit came back with no flit outstanding")
+                if vn == 1:
+                    away.append(spent)
+            has_room.append(room)
+        m.d.comb += self.occupancy.eq((away[0] + away[1]) + (away[2] + away[3]))
+        return has_room
+
+    def _request(
+        self,
+        m: Module,
+        port: int,
+        buffer: InputBuffer,
+        arbiters: list[Arbiter],
+        has_room: list[Value],
+    ) -> None:
+        """Pick one of the input's two queues, since they share a read port, and ask for every
+        output that its head needs and could have."""
+        name = PORT_NAMES[port]
+        places = {output: FEEDERS[output].index(port) for output in TURNS[port]}
+        possible = [
+            {
+                output: head.outputs[output]
+                & has_room[output][vn]
+                & arbiters[output].allowed[vn][i]
+                for output, i in places.items()
+            }
+            for vn, head in enumerate(buffer.heads)
+        ]
+        can0, can1 = (
+            named(m, f"{name}_vn{vn}_can_go", Cat(possible[vn].values()).any()) for vn in range(VNS)
+        )
+        vn1_first = Signal(name=f"{name}_vn1_first")
+        m.d.comb += buffer.vn.eq(can1 & (vn1_first | ~can0))
+        with m.If(buffer.served.any()):
+            m.d.sync += vn1_first.eq(~buffer.vn)
+        yields = (can1 & vn1_first, can0 & ~vn1_first)
+        for output, i in places.items():
+            m.d.comb += buffer.served[output].eq(arbiters[output].grant[i])
+            for vn, head in enumerate(buffer.heads):
+                m.d.comb += arbiters[output].requests[vn][i].eq(possible[vn][output] & ~yields[vn])
+                m.d.comb += arbiters[output].tails[vn][i].eq(head.tail)

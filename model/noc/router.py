@@ -1,0 +1,86 @@
+"""The twin of ``hw.noc.router``'s allocation, for all five outputs at once.
+
+A word has a twelve-bit lane for each output. In ``requests``, ``blocked`` and ``after_last`` a
+lane holds a bit for each input; in ``credits`` it holds a count, and the local output's lane is
+the tile's ``ready``. Arithmetic on whole words then does the work of five arbiters with no branch.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from kvloom.model.bits import records
+from kvloom.model.jit import inlined
+from kvloom.spec.noc import PORT_NAMES, VNS
+
+PORTS = len(PORT_NAMES)
+LANE = 12
+EACH = sum(1 << LANE * output for output in range(PORTS))
+"""A one in every lane."""
+INPUTS = (1 << PORTS) - 1
+SPREAD = np.array(
+    [sum(1 << LANE * o for o in range(PORTS) if route >> o & 1) for route in range(1 << PORTS)]
+)
+"""A set of outputs as ones in their lanes."""
+
+
+def new_routers(count: int, depth: int) -> Any:
+    """Routers after reset, with tiles that are ready. ``room`` is what a tile may still inject."""
+    routers = records(
+        count,
+        "inputs_vn1_first outputs_vn1_first in_packet dropped_at",
+        requests=VNS,
+        blocked=VNS,
+        credits=VNS,
+        after_last=VNS,
+        room=VNS,
+    )
+    routers.credits = depth * (EACH - 1) + 1
+    routers.room = depth
+    routers.dropped_at = -1
+    return routers
+
+
+@inlined
+def busy_lanes(word: int) -> int:
+    """A one in each lane that is not zero, for lanes below 64."""
+    return word + 63 * EACH >> 6 & EACH
+
+
+@inlined
+def _any_lane(word: int) -> int:
+    """The inputs that appear in any lane."""
+    word |= word >> 2 * LANE
+    return (word | word >> LANE | word >> 4 * LANE) & INPUTS
+
+
+@inlined
+def allocate(router: Any) -> tuple[int, int]:
+    """Decide this cycle's moves. Returns each output's winning input, one-hot in its lane, and a
+    one in the lanes whose winner is on network 1."""
+    can0 = router.requests[0] & ~router.blocked[0] & INPUTS * busy_lanes(router.credits[0])
+    can1 = router.requests[1] & ~router.blocked[1] & INPUTS * busy_lanes(router.credits[1])
+
+    # Each input reads one of its two queues, and each output listens to one network.
+    reads1 = _any_lane(can1) & (router.inputs_vn1_first | ~_any_lane(can0))
+    ask0, ask1 = can0 & ~(reads1 * EACH), can1 & reads1 * EACH
+    use1 = busy_lanes(ask1) & (router.outputs_vn1_first | ~busy_lanes(ask0))
+    use0 = busy_lanes(ask0) & ~use1
+    lanes0, lanes1 = INPUTS * use0, INPUTS * use1
+    ask = ask0 & lanes0 | ask1 & lanes1
+
+    # Round-robin: line up the inputs after the last winner, then all of them, then a stop bit.
+    after_last = router.after_last[0] & lanes0 | router.after_last[1] & lanes1
+    line = ask & after_last | ask << PORTS | EACH << 2 * PORTS
+    first = line & ~(line - EACH)
+    winners = (first | first >> PORTS) & INPUTS * EACH
+
+    after_winner = (EACH << PORTS) - 2 * winners
+    router.after_last[0] = router.after_last[0] & ~lanes0 | after_winner & lanes0
+    router.after_last[1] = router.after_last[1] & ~lanes1 | after_winner & lanes1
+    router.outputs_vn1_first = router.outputs_vn1_first & ~use1 | use0
+    served = _any_lane(winners)
+    router.inputs_vn1_first = router.inputs_vn1_first & ~served | served & ~reads1
+    router.credits[0] -= use0 & ~1
+    router.credits[1] -= use1 & ~1
+    return winners, use1
