@@ -4,11 +4,11 @@ import json
 import os
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import tomli_w
 
 from kvloom.flows.models import load_model
+from kvloom.flows.waveforms import WaveformSummary, is_waveform, summarise_waveform
 from kvloom.model.llm.presets import PRESETS
 from kvloom.model.llm.shape import ModelShape
 from kvloom.spec.config import CONFIG_FORMAT
@@ -17,9 +17,6 @@ from kvloom.spec.inspect import InspectParams
 from kvloom.spec.requests import RequestParams
 from kvloom.spec.table import header_key
 from kvloom.spec.text import peek_text
-
-if TYPE_CHECKING:
-    from kvloom.flows.waveforms import WaveformSummary
 
 _MODEL_KEYS = {"modeltype", "architectures", "textconfig", "hiddensize", "basemodelnameorpath"}
 
@@ -61,7 +58,7 @@ class TraceSummary:
 
 def inspect(
     params: InspectParams, *, seed: int = 1
-) -> "ModelSummary | TraceSummary | WaveformSummary":
+) -> ModelSummary | TraceSummary | WaveformSummary:
     """Tell a model, a request trace and a waveform apart by their contents, and summarise one."""
     path = Path(os.path.expanduser(params.file))
     if params.file.lower() in PRESETS or os.path.isdir(path):
@@ -74,8 +71,6 @@ def inspect(
         return summarise_model(load_model(params.file))
     if not path.is_file():
         raise InputError(f"{path} is a pipe or a device; save its contents to a file first")
-
-    from kvloom.flows.waveforms import is_waveform, summarise_waveform
 
     if is_waveform(path):
         return summarise_waveform(path)

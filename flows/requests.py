@@ -30,17 +30,7 @@ def read_requests(params: RequestParams, *, seed: int = 1) -> Requests:
     if not params.requests or not os.path.exists(path):
         given = f"{path}: no such file" if params.requests else "no requests were given"
         raise InputError(f"{given}; --requests takes a trace, {' or '.join(DOLLY)}")
-    requests = read_trace(path, params.columns)
-    total = len(requests) + sum(requests.skipped.values())
-    if not 0 < params.max_requests < total:
-        return requests
-    limit = params.max_requests
-    left_out = {reason: rows[rows < limit] for reason, rows in requests.left_out.items()}
-    first = replace(
-        requests.select(requests.row < limit),
-        left_out={reason: rows for reason, rows in left_out.items() if len(rows)},
-    )
-    return first.noting(f"only the first {limit:,} of {total:,} requests are used")
+    return read_trace(path, params.columns, params.max_requests)
 
 
 def load_requests(

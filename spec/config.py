@@ -26,7 +26,7 @@ def read_config(path: Path, what: str = "TOML file") -> dict[str, Any]:
     """Parameter values from a ``--config`` file, as ``kvloom params`` writes them."""
     values = read_toml(path, what)
     version = values.pop("format_version", CONFIG_FORMAT)
-    if version != CONFIG_FORMAT:
+    if str(version) != str(CONFIG_FORMAT):
         raise InputError(
             f"{path} has format_version {version!r}, and this kvloom reads {CONFIG_FORMAT}; "
             "upgrade kvloom"

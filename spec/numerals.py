@@ -2,9 +2,10 @@
 
 import math
 import re
+import unicodedata
 from collections.abc import Iterable
 
-_SPACES = re.compile(r"(?<=\d)[ \u00a0\u202f\u2009'\u2019](?=\d{3}(?!\d))")
+_SPACES = re.compile(r"(?<=\d)[ '\u2019](?=\d{3}(?!\d))")
 _GROUPED = {
     ",": re.compile(r"[-+]?[1-9]\d{0,2}(,\d{2,3})*,\d{3}(\.\d*)?"),
     ".": re.compile(r"[-+]?[1-9]\d{0,2}(\.\d{3})+(,\d*)?"),
@@ -13,7 +14,7 @@ _PLAIN = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?")
 
 
 def _tidy(cell: str) -> str:
-    return _SPACES.sub("", cell.strip().replace("\u2212", "-"))
+    return _SPACES.sub("", unicodedata.normalize("NFKC", cell).strip().replace("\u2212", "-"))
 
 
 def parse_number(cell: str, decimal: str) -> float | None:

@@ -18,6 +18,10 @@ MAX_ROWS = 50_000_000
 HEADER_SEARCH_LINES = 50
 SEPARATORS = ",;\t| "
 
+_JSON_START = re.compile(r"\s*(?:(?:#|//|```).*\n\s*){0,50}(\{|\[\s*[{\]])")
+# A spreadsheet's errors, such as #DIV/0!, #N/A and ####, are bad cells and not comments.
+_COMMENT = re.compile(r"#(?!([A-Z/0]+[!?]|N/A|##+)\s*$)")
+
 Columns = Mapping[str, Sequence[str]]
 
 
@@ -31,24 +35,27 @@ def header_key(name: str) -> str:
 
 
 def read_table(
-    path: Path, columns: Columns, *, optional: Collection[str] = (), what: str = "table"
+    path: Path,
+    columns: Columns,
+    *,
+    optional: Collection[str] = (),
+    what: str = "table",
+    first: int = 0,
 ) -> Table:
     """Read the named columns of a CSV, JSON Lines or JSON file, and ignore the rest.
 
     ``columns`` maps each name to other spellings of its header. The name itself is preferred;
-    two of its other spellings in one file are ambiguous.
+    two of its other spellings in one file are ambiguous. With ``first``, reading stops after
+    that many rows.
     """
     text = read_text(path, what, max_bytes=MAX_TABLE_BYTES)
     if text.count("\n") > MAX_ROWS:
         raise InputError(f"{path} has more than {MAX_ROWS:,} lines, the limit for a {what}")
-    wanted = _Wanted(path, columns, optional, what)
+    wanted = _Wanted(path, columns, optional, what, first)
     table = _read_records(text, wanted) if _JSON_START.match(text) else _read_csv(text, wanted)
     if not table.lines:
         raise InputError(f"{path} has a header and no rows")
     return table
-
-
-_JSON_START = re.compile(r"\s*(\{|\[\s*[{\]])")
 
 
 @dataclass(frozen=True)
@@ -57,6 +64,7 @@ class _Wanted:
     columns: Columns
     optional: Collection[str]
     what: str
+    first: int
 
     def find(self, header: Sequence[str]) -> dict[str, list[int]]:
         keys = [header_key(cell) for cell in header]
@@ -122,7 +130,9 @@ def _read_csv(text: str, wanted: _Wanted) -> Table:
     start, separator, header = _find_header(text, wanted)
     places = wanted.places(header)
     width, last = len(header), max(places.values(), default=0)
-    reader = _rows(itertools.islice(_lines(text), start + 1, None), separator)
+    # The added empty line comes back as a row of its own unless an open quote swallows it.
+    body = itertools.chain(itertools.islice(_lines(text), start + 1, None), ["\n"])
+    reader, row = _rows(body, separator), []
     pick = operator.itemgetter(*places.values(), 0)
     flat: list[str] = []
     lines: list[int] = []
@@ -140,9 +150,13 @@ def _read_csv(text: str, wanted: _Wanted) -> Table:
                 row += [""] * (last + 1 - len(row))
             flat += pick(row)
             lines.append(line)
+            if len(lines) == wanted.first:
+                break
+        else:
+            if row:
+                raise csv.Error("the file ends inside a cell")
     except csv.Error as error:
-        line = start + 1 + reader.line_num
-        raise InputError(f"{wanted.path}, line {line}: {error}; is a quote left open?") from None
+        raise InputError(f"{wanted.path}: {error}; is a quote left open?") from None
     headers = {name: header[place].strip() for name, place in places.items()}
     cells: dict[str, Sequence[str]] = {n: flat[i :: len(places) + 1] for i, n in enumerate(places)}
     return Table(wanted.path, headers, cells, lines, separator)
@@ -153,7 +167,7 @@ def _is_filler(row: list[str], header: list[str]) -> bool:
     if not any(cell.strip() for cell in row):
         return True
     first = row[0].lstrip("\ufeff")
-    return first.startswith("#") or [first, *row[1:]] == header
+    return bool(_COMMENT.match(first)) or [first, *row[1:]] == header
 
 
 def _records(text: str, path: Path) -> tuple[str, Iterable[tuple[int, Any]]]:
@@ -196,6 +210,8 @@ def _read_records(text: str, wanted: _Wanted) -> Table:
             headers = found | headers
         flat += ["" if (value := record.get(key)) is None else str(value) for key in keys]
         lines.append(line)
+        if len(lines) == wanted.first:
+            break
     count = len(wanted.columns)
     cells: dict[str, Sequence[str]] = {
         name: flat[index::count] for index, name in enumerate(wanted.columns) if name in headers

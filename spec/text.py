@@ -11,7 +11,7 @@ from typing import Any
 from kvloom.spec.errors import InputError
 
 MAX_SETTINGS_BYTES = 16 << 20
-MAX_TABLE_BYTES = 1 << 30
+MAX_TABLE_BYTES = 2 << 30
 MAX_NESTING = 64
 
 _BOMS = (

@@ -8,6 +8,7 @@ example: kvloom inspect mistral-7b
 
 import argparse
 from collections import Counter
+from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from rich.console import RenderableType
@@ -21,6 +22,7 @@ from kvloom.spec.results import as_data
 
 if TYPE_CHECKING:
     from kvloom.flows.inspect import ModelSummary, TraceSummary
+    from kvloom.flows.waveforms import WaveformSummary
 
 PARAMS = InspectParams
 
@@ -44,8 +46,7 @@ def run(args: argparse.Namespace) -> Outcome:
     elif isinstance(summary, TraceSummary):
         kind, view = "requests", _trace(summary)
     else:
-        rows = ("signals", summary.signals), ("end time", summary.end_time_s, "s")
-        kind, view = "waveform", [facts(*rows)]
+        kind, view = "waveform", _waveform(summary)
     return Outcome({"kind": kind} | as_data(summary), view, params)
 
 
@@ -74,7 +75,7 @@ def _model(summary: "ModelSummary") -> list[RenderableType]:
         ("active parameters", summary.active_parameters),
         ("weights", summary.weight_bytes / 2**30, "GiB"),
     )
-    return [rows, *(f"note: {note}" for note in summary.notes)]
+    return [rows, *_notes(summary.notes)]
 
 
 def _trace(summary: "TraceSummary") -> list[RenderableType]:
@@ -88,4 +89,20 @@ def _trace(summary: "TraceSummary") -> list[RenderableType]:
             ("output", summary.output_tokens, *summary.output.values()),
         ],
     )
-    return [facts(*counts), lengths, *(f"note: {note}" for note in summary.notes)]
+    return [facts(*counts), lengths, *_notes(summary.notes)]
+
+
+def _waveform(summary: "WaveformSummary") -> list[RenderableType]:
+    rows = facts(
+        ("format", summary.format),
+        ("writer", summary.writer or None),
+        ("signals", summary.signals),
+        ("time steps", summary.time_steps),
+        ("timescale", summary.timescale_s, "s"),
+        ("end time", summary.end_time_s, "s"),
+    )
+    return [rows, *_notes(summary.notes)]
+
+
+def _notes(notes: Sequence[str]) -> list[str]:
+    return [f"note: {note}" for note in notes]

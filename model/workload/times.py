@@ -25,8 +25,9 @@ _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
 
 def is_numeric(table: Table, name: str) -> bool:
-    first = table.cells[name][0]
-    return any(parse_number(first, mark) is not None for mark in ".,")
+    cells = table.cells[name][:9]
+    numbers = sum(any(parse_number(cell, mark) is not None for mark in ".,") for cell in cells)
+    return 2 * numbers >= len(cells)
 
 
 def date_seconds(table: Table, name: str, order: str = "") -> NDArray[np.float64]:

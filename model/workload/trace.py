@@ -61,8 +61,8 @@ class ColumnChoice(NamedTuple):
         return cls(headers | {"arrival": header}, unit)
 
 
-def read_trace(path: Path, columns: str = "") -> Requests:
-    """Every request of a file, with the failed and empty ones left out on record."""
+def read_trace(path: Path, columns: str = "", first: int = 0) -> Requests:
+    """A file's requests, or its ``first`` few, with the failed and empty left out on record."""
     choice = ColumnChoice.parse(columns)
     # A role's usual name is not a header to look for: `prompt` and `output` often hold text.
     names = {role: choice.headers.get(role, f"{role} tokens") for role in ("prompt", "output")}
@@ -74,7 +74,7 @@ def read_trace(path: Path, columns: str = "") -> Requests:
         del wanted[names["arrival"]]
     optional = () if "arrival" in choice.headers else [names["arrival"]]
     try:
-        table = read_table(path, wanted, optional=optional, what="request trace")
+        table = read_table(path, wanted, optional=optional, what="request trace", first=first)
     except MissingColumnError as error:
         raise InputError(
             f"{error}; name the columns with --columns prompt=NAME,output=NAME,arrival=NAME"
@@ -91,6 +91,8 @@ def read_trace(path: Path, columns: str = "") -> Requests:
     requests = requests.noting(
         f"{path.name}: prompts from {prompts}, outputs from {outputs}, {how}"
     )
+    if len(table) == first:
+        requests = requests.noting(f"only the first {first:,} requests are read")
     requests = requests.without(requests.prompt == 0, "empty")
     return requests.without(requests.output == 0, "failed")
 

@@ -127,6 +127,8 @@ def _shared_experts(c: Settings) -> Fields:
 @family("deepseek_v3", "kimi_k2", q_lora_rank=1536, n_shared_experts=1, first_k_dense_replace=3)
 @family("deepseek_v2", q_lora_rank=1536, n_shared_experts=2)
 def _deepseek(c: Settings) -> Fields:
+    if c.flag("mlp_bias"):
+        raise c.error("mlp_bias", "kvloom cannot give biases to only some of a layer's MLPs")
     rope, latent, query = c.size("qk_rope_head_dim"), c.size("kv_lora_rank"), c.count("q_lora_rank")
     head_dim = c.size("qk_nope_head_dim") + rope
     shape = more_vectors(gated(c.with_defaults(head_dim=head_dim)), latent + query)
