@@ -19,15 +19,20 @@ def resolve(
     design: Design[Any] | str,
     params: Params | Mapping[str, Any] | None = None,
     *,
+    config: Mapping[str, Any] | None = None,
     model: str | None = None,
     rtl: Path | None = None,
 ) -> tuple[Design[Any], Params]:
-    """Parameters come from the manifest of ``rtl``, then from ``model``, then from ``params``."""
+    """Each overrides the last: the manifest of ``rtl``, ``config``, ``model``, ``params``."""
     design = find_design(design) if isinstance(design, str) else design
     if isinstance(params, Params):
+        if design.params.model_fields.keys() - type(params).model_fields.keys():
+            wanted, given = design.params.__name__, type(params).__name__
+            raise InputError(f"{design.name} takes {wanted}, not {given}")
         return design, params
     recorded = _recorded(design, rtl) if rtl else {}
-    return design, design.params.of(recorded, _shape(design, model) if model else {}, params or {})
+    shape = _shape(design, model) if model else {}
+    return design, design.params.of(recorded, config or {}, shape, params or {})
 
 
 def _recorded(design: Design[Any], rtl: Path) -> dict[str, Any]:

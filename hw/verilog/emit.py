@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from amaranth import ClockDomain, Fragment
-from amaranth.back import rtlil
+from amaranth.back import rtlil  # type: ignore  # The stubs leave it out.
 from amaranth.hdl._ir import PortDirection
 from amaranth.lib import wiring
 

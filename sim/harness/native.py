@@ -30,7 +30,7 @@ class NativeEngine(Engine):
         sys.set_int_max_str_digits(0)  # The simulator prints wide constants into its own code.
         check_ports(ports_of(component), inputs, outputs)
         self._inputs, self._outputs = Frame(inputs.wires), Frame(outputs.wires)
-        self._domain = ClockDomain("sync")
+        self._domain: Any = ClockDomain("sync")
         fragment = Fragment.get(component, None)
         signals = {name: signal for name, _, signal in flat_ports(component)}
         for wire in outputs.wires:

@@ -1,0 +1,82 @@
+"""Mapping Verilog to an FPGA's cells with Yosys."""
+
+import json
+import re
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from kvloom.boards.targets import Target
+from kvloom.hw.verilog.emit import Verilog
+from kvloom.spec import progress
+from kvloom.spec.cache import cached_folder, digest
+from kvloom.spec.tools import require_tool
+
+
+@dataclass(frozen=True)
+class Netlist:
+    """A mapped design, in the cache as ``netlist.v`` and ``yosys.log``.
+
+    ``cells`` counts the cells of each module that was kept, with all that is below it.
+    """
+
+    top: str
+    folder: Path
+    cells: Mapping[str, Counter[str]]
+    instances: Counter[str]
+
+
+def synthesise(
+    verilog: Verilog, target: Target, *, flatten: bool = False, block_ram: bool = True
+) -> Netlist:
+    """Unless ``flatten``, a module that is instantiated more than once is mapped once, alone.
+
+    A mesh then takes no longer than a router, though nothing is trimmed at its edges.
+    """
+    yosys = require_tool("yosys")
+    uses = Counter(re.findall(r"^  (\w+) \w+ \($", "".join(verilog.modules.values()), re.MULTILINE))
+    kept = [] if flatten else [name for name in verilog.modules if uses[name] > 1]
+    command = target.command if block_ram else f"{target.command.replace(' -uram', '')} -nobram"
+    script = [
+        "read_verilog design.v",
+        *(f"setattr -mod -set keep_hierarchy 1 {name}" for name in kept),
+        f"{command} -top {verilog.top}",
+        "setattr -mod -unset keep_hierarchy",
+        "delete t:$scopeinfo",
+        "tee -q -o cells.json stat -json",
+        # One wire for each bit: a simulator would wake all of a vector's readers for any change.
+        "splitnets",
+        "opt_clean -purge",
+        "rename -enumerate",
+        "write_verilog -noattr netlist.v",
+    ]
+    source = "\n".join(verilog.modules.values())
+
+    def fill(folder: Path) -> None:
+        (folder / "design.v").write_text(source, encoding="utf-8")
+        with progress.task(f"synthesising {verilog.top} for {target.name}"):
+            yosys.run("-q", "-l", "yosys.log", "-p", "; ".join(script), cwd=folder)
+
+    folder, _ = cached_folder("netlists", digest(yosys.version, source, *script), fill)
+    modules = json.loads((folder / "cells.json").read_text(encoding="utf-8"))["modules"]
+    own = {name.lstrip("\\"): entry["num_cells_by_type"] for name, entry in modules.items()}
+    return Netlist(verilog.top, folder, *_totals(own, verilog.top))
+
+
+def _totals(
+    own: Mapping[str, Mapping[str, int]], top: str
+) -> tuple[dict[str, Counter[str]], Counter[str]]:
+    instances: Counter[str] = Counter()
+    cells: dict[str, Counter[str]] = {}
+
+    def visit(module: str, copies: int) -> Counter[str]:
+        instances[module] += copies
+        total = cells[module] = Counter()
+        for kind, number in own[module].items():
+            inside = visit(kind, copies * number) if kind in own else {kind: 1}
+            total.update({cell: each * number for cell, each in inside.items()})
+        return total
+
+    visit(top, 1)
+    return cells, instances

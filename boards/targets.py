@@ -1,0 +1,108 @@
+"""The FPGA families: how Yosys maps to each, and what each kind of cell costs."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from kvloom.spec.errors import InputError, ToolError
+
+
+@dataclass(frozen=True)
+class Resources:
+    """``luts`` includes the ``lut_rams`` that hold memory. A half-size block RAM counts as 0.5."""
+
+    luts: int
+    lut_rams: int
+    ffs: int
+    brams: float
+    urams: int
+    dsps: int
+
+
+@dataclass(frozen=True)
+class Target:
+    """``costs`` gives, for each cell, the resource that it takes and how much; ``free`` cells
+    (carry chains, wide multiplexers) come with the LUTs."""
+
+    name: str
+    device: str
+    capacity: Resources
+    command: str
+    cell_models: tuple[str, ...]
+    costs: Mapping[str, tuple[str, float]]
+    free: tuple[str, ...]
+
+    def count(self, cells: Mapping[str, int]) -> Resources:
+        used = dict.fromkeys(("luts", "lut_rams", "ffs", "brams", "urams", "dsps"), 0.0)
+        for cell, number in cells.items():
+            if cell in self.costs:
+                resource, each = self.costs[cell]
+                used[resource] += each * number
+            elif cell not in self.free:
+                raise ToolError(f"Yosys left a {cell} cell, whose cost on {self.name} is not known")
+        used["luts"] += used["lut_rams"]
+        brams = used.pop("brams")
+        return Resources(brams=brams, **{name: int(amount) for name, amount in used.items()})
+
+    def shortages(self, used: Resources) -> list[str]:
+        """What the device has too little of, in words."""
+        names = {
+            "luts": "LUTs",
+            "ffs": "flip-flops",
+            "brams": "block RAMs",
+            "urams": "UltraRAMs",
+            "dsps": "DSPs",
+        }
+        return [
+            f"{getattr(used, key):,} {label} of {getattr(self.capacity, key):,}"
+            for key, label in names.items()
+            if getattr(used, key) > getattr(self.capacity, key)
+        ]
+
+
+def _each(resource: str, amount: float, cells: str) -> dict[str, tuple[str, float]]:
+    return dict.fromkeys(cells.split(), (resource, amount))
+
+
+# LUTs for each RAM cell: AMD UG574. Capacity: the U280's data sheet, DS963.
+XCUP = Target(
+    name="xcup",
+    device="Alveo U280",
+    capacity=Resources(1_303_680, 600_960, 2_607_360, 2016, 960, 9024),
+    command="synth_xilinx -family xcup -flatten -noiopad -noclkbuf -uram",
+    cell_models=("xilinx/cells_sim.v",),
+    costs=_each("luts", 1, "LUT1 LUT2 LUT3 LUT4 LUT5 LUT6 LUT6_2 INV")
+    | _each("lut_rams", 1, "RAM32X1S RAM64X1S SRL16E SRLC16E SRLC32E")
+    | _each("lut_rams", 2, "RAM128X1S RAM32X1D RAM64X1D")
+    | _each("lut_rams", 4, "RAM256X1S RAM128X1D RAM32M RAM64M")
+    | _each("lut_rams", 8, "RAM512X1S RAM256X1D RAM32M16 RAM64M8 RAM32X16DR8 RAM64X8SW")
+    | _each("ffs", 1, "FDRE FDSE FDCE FDPE FDRE_1 FDSE_1")
+    | _each("brams", 0.5, "RAMB18E2")
+    | _each("brams", 1, "RAMB36E2")
+    | _each("urams", 1, "URAM288")
+    | _each("dsps", 1, "DSP48E2"),
+    free=("CARRY4", "CARRY8", "MUXF7", "MUXF8", "MUXF9", "VCC", "GND"),
+)
+
+# A 16×4 RAM takes three slices of two LUTs. Capacity: Lattice's data sheet, FPGA-DS-02012.
+ECP5 = Target(
+    name="ecp5",
+    device="LFE5U-85F",
+    capacity=Resources(83_640, 62_730, 83_640, 208, 0, 156),
+    command="synth_ecp5",
+    cell_models=("lattice/common_sim.vh", "lattice/ccu2c_sim.vh"),
+    costs=_each("luts", 1, "LUT4")
+    | _each("luts", 2, "CCU2C")
+    | _each("lut_rams", 6, "TRELLIS_DPR16X4")
+    | _each("ffs", 1, "TRELLIS_FF")
+    | _each("brams", 1, "DP16KD PDPW16KD")
+    | _each("dsps", 1, "MULT18X18D"),
+    free=("PFUMX", "L6MUX21"),
+)
+
+TARGETS = {target.name: target for target in (XCUP, ECP5)}
+
+
+def find_target(name: str) -> Target:
+    if name not in TARGETS:
+        raise InputError(f"unknown target {name!r}; choose {' or '.join(TARGETS)}")
+    return TARGETS[name]

@@ -1,0 +1,47 @@
+"""Print every parameter of a design or a command, as TOML to edit and pass to --config.
+
+example: kvloom params fabric > fabric.toml
+example: kvloom params noc --set rate=0.3
+"""
+
+import argparse
+import importlib
+
+from kvloom.cli.options import overrides
+from kvloom.cli.outcome import Outcome
+from kvloom.spec.errors import InputError
+from kvloom.spec.params import Params
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("target", metavar="DESIGN|COMMAND", help="such as router, or noc")
+    parser.add_argument(
+        "--design", action="store_true", help="mean the design, where a command has the same name"
+    )
+
+
+def run(args: argparse.Namespace) -> Outcome:
+    from kvloom.flows.params import describe_params
+
+    params = _params_of(args.target, design=args.design)
+    given = overrides(argparse.Namespace(config=args.config, set=args.set), params)
+    result = describe_params(args.target, params, given)
+    return Outcome(result, [result.toml])
+
+
+def _params_of(name: str, *, design: bool) -> type[Params]:
+    from kvloom.cli.main import COMMANDS
+    from kvloom.flows.designs import DESIGN_NAMES, find_design
+    from kvloom.spec.plugins import is_plugin
+
+    if design or (name not in COMMANDS and (name in DESIGN_NAMES or is_plugin(name))):
+        return find_design(name).params
+    if name not in COMMANDS:
+        known = ", ".join(sorted({*DESIGN_NAMES, *COMMANDS}))
+        raise InputError(f"{name!r} is neither a design nor a command; choose from {known}")
+    params = getattr(importlib.import_module(f"{__package__}.{name}"), "PARAMS", None)
+    if params is None:
+        raise InputError(
+            f"`kvloom {name}` takes the parameters of its design; try `kvloom params fabric`"
+        )
+    return params

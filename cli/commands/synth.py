@@ -1,0 +1,71 @@
+"""Count a design's LUTs, flip-flops, RAMs and DSPs, and find its clock rate on an ECP5.
+
+The exit status is 1 if it does not fit the device, or misses --frequency.
+The netlist that it leaves can be checked with `kvloom cosim DESIGN --rtl build/synth/netlist`.
+
+example: kvloom synth router --target xcup
+example: kvloom synth fp-add --target ecp5 --frequency 80
+"""
+
+import argparse
+
+from kvloom.cli.hardware import add_design_arguments, chosen_design
+from kvloom.cli.outcome import Outcome, table
+
+_ROWS = {
+    "luts": "LUTs",
+    "lut_rams": "  of which memory",
+    "ffs": "flip-flops",
+    "brams": "block RAMs",
+    "urams": "UltraRAMs",
+    "dsps": "DSPs",
+}
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_design_arguments(parser)
+    parser.add_argument(
+        "--target",
+        choices=("xcup", "ecp5"),
+        default="xcup",
+        help="UltraScale+ (the default), or ECP5 with place and route",
+    )
+    parser.add_argument("--frequency", type=float, metavar="MHZ", help="a clock rate to meet")
+    parser.add_argument("--no-route", action="store_true", help="on ECP5, only count resources")
+    parser.add_argument(
+        "--flatten", action="store_true", help="optimise across repeated modules too (slower)"
+    )
+    parser.add_argument("--no-block-ram", action="store_true", help="keep all memory in LUTs")
+
+
+def run(args: argparse.Namespace) -> Outcome:
+    from kvloom.flows.synth import synth
+
+    design, params = chosen_design(args)
+    result = synth(
+        design,
+        params,
+        target=args.target,
+        route=not args.no_route,
+        frequency_mhz=args.frequency,
+        flatten=args.flatten,
+        block_ram=not args.no_block_ram,
+        seed=args.seed,
+        out=args.out,
+    )
+    rows = []
+    for key, label in _ROWS.items():
+        used, there = getattr(result, key), getattr(result.capacity, key)
+        each = [getattr(module.resources, key) for module in result.modules]
+        rows += [(label, used, f"{used / there:.1%}", *each)] if there else []
+    modules = [f"each {module.name} (×{module.instances})" for module in result.modules]
+    view: list = [table(("", result.design, f"of {result.device}", *modules), rows)]
+    if result.fmax_mhz:
+        view.append(f"clock: up to {result.fmax_mhz:.1f} MHz")
+        view.append(f"critical path: {' > '.join(result.critical_path)}")
+    if result.netlist:
+        view.append(f"netlist: {result.netlist}")
+    else:
+        view.append("no netlist to simulate, as block RAM has no model; --no-block-ram gives one")
+    view += [result.problem] if result.problem else []
+    return Outcome(result, view, params, ok=result.problem is None)

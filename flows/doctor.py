@@ -1,0 +1,47 @@
+"""``kvloom doctor``: which outside programs are at hand."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from kvloom.spec.files import cache_dir
+from kvloom.spec.tools import TOOLS, find_tool, require_tool
+
+
+@dataclass(frozen=True)
+class ToolState:
+    """``origin`` is ``PATH``, ``cache`` or ``missing``; ``download`` is what fetching it takes."""
+
+    name: str
+    purpose: str
+    minimum: str
+    found: bool
+    origin: str
+    version: str | None
+    path: Path | None
+    download: str
+
+
+@dataclass(frozen=True)
+class DoctorResult:
+    tools: tuple[ToolState, ...]
+    cache: Path
+
+
+def doctor(*, install: bool = False) -> DoctorResult:
+    """Look for every tool and, with ``install``, fetch those that are missing or too old."""
+    states = []
+    for name, tool in TOOLS.items():
+        program = require_tool(name) if install else find_tool(name)
+        states.append(
+            ToolState(
+                name=name,
+                purpose=tool.purpose,
+                minimum=tool.minimum,
+                found=program is not None,
+                origin="missing" if not program else "cache" if program.fetched else "PATH",
+                version=program and program.version,
+                path=program and program.path,
+                download=f"{tool.bundle.size} from {tool.bundle.source}",
+            )
+        )
+    return DoctorResult(tuple(states), cache_dir())
