@@ -1,0 +1,91 @@
+"""Plan chunked prefill on a wafer: chunks, placement, latency, throughput and memory.
+
+The load is --burst requests of --length tokens, or a trace. With --max-length and no load, the
+longest sequence that fits is found and run. Writes a Gantt chart, memory over time, a row per
+request, and a timeline for ui.perfetto.dev.
+
+example: kvloom mocap llama-3-70b --length 128k --burst 5 --chunks 16 --max-length
+"""
+
+import argparse
+from typing import TYPE_CHECKING
+
+from kvloom.cli.options import overrides
+from kvloom.cli.outcome import Outcome, facts, table
+from kvloom.cli.requests import add_request_arguments
+from kvloom.spec.mocap import PAIRINGS, POLICIES, MocapParams
+
+if TYPE_CHECKING:
+    from rich.table import Table
+
+    from kvloom.flows.mocap import MocapResult
+
+PARAMS = MocapParams
+_CHUNKS_SHOWN = 16
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("model", nargs="?", metavar="MODEL", help="a preset, config.json or Hugging Face id")
+    add("--length", metavar="S", help="tokens in each request, such as 128k")
+    add("--burst", metavar="R", help="how many such requests (default 1)")
+    add("--policy", help=f"{', '.join(POLICIES)} (default), or your chunking as file.py:Name")
+    add("--die", metavar="NAME|FILE", help="blackwell (default), a100, h100, a profile, or A,B,...")
+    add("--wafer", metavar="WxH", help="dies on a wafer (default 4x4)")
+    add("--wafers", metavar="N", help="wafers chained side by side (default 1)")
+    add("--chunks", metavar="M", help="chunks in a request (default: the quickest count)")
+    add("--batch", metavar="B", help="requests in a pass (default: lbcp and mocap choose)")
+    add("--pairing", metavar="P", help=f"{', '.join(PAIRINGS)}, or file.py:Name")
+    add("--pool", metavar="K", help="stages that share memory for KV (default 2)")
+    add("--anneal-steps", metavar="N", help="moves that lbcp and mocap try (default 400)")
+    add("--max-length", action="store_true", default=None, help="find the longest sequence")
+    add_request_arguments(parser)
+
+
+def run(args: argparse.Namespace) -> Outcome:
+    from kvloom.flows.mocap import mocap
+
+    params = MocapParams.of(overrides(args, MocapParams))
+    result = mocap(params, seed=args.seed, out=args.out)
+    notes = [f"note: {note}" for note in result.notes]
+    files = [f"wrote {path}" for path in result.files]
+    return Outcome(result, [_summary(result), "", _stages(result), "", *notes, *files], params)
+
+
+def _summary(result: "MocapResult") -> "Table":
+    sizes = [f"{size:,}" for size in result.chunks]
+    if len(sizes) > _CHUNKS_SHOWN:
+        sizes[_CHUNKS_SHOWN // 2 : -_CHUNKS_SHOWN // 2] = ["..."]
+    longest = []
+    if result.max_length is not None:
+        unit = f"tokens, in {result.max_length_chunks} chunks"
+        longest = [("longest sequence", result.max_length, unit)]
+    return facts(
+        ("requests", result.requests),
+        ("mean latency", result.latency_s, f"s (p99 {result.latency_p99_s:.4g} s)"),
+        (
+            "throughput",
+            result.throughput_per_s,
+            f"requests/s ({result.tokens_per_s:,.0f} tokens/s)",
+        ),
+        ("energy", result.energy_j, "J"),
+        ("utilisation", 100 * result.utilisation, "%"),
+        ("batch", result.batch, f"(up to {result.max_batch:,} fit with no stall)"),
+        (f"chunks ({len(result.chunks)})", "  ".join(sizes), "tokens"),
+        ("KV spilled", result.spilled_bytes / 1e9, "GB"),
+        *longest,
+        ("timings", result.origin),
+    )
+
+
+def _stages(result: "MocapResult") -> "Table":
+    rows = []
+    for index, (stage, peak) in enumerate(
+        zip(result.stages, result.peak_memory_bytes, strict=True)
+    ):
+        others = [str(other) for other in stage.pool if other != index]
+        shares = " ".join(others) if len(others) < 8 else f"{len(others)} others"
+        memory = f"{peak / 1e9:.1f} of {stage.capacity_bytes / 1e9:.1f}"
+        place = f"({stage.x}, {stage.y}) {stage.die}"
+        rows.append((index, place, stage.layers, memory, shares or None, stage.p1, stage.p2))
+    return table(("stage", "die", "layers", "peak GB", "shares with", "p1", "p2"), rows)

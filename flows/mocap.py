@@ -1,0 +1,206 @@
+"""``kvloom mocap``: plan and run prefill on a wafer."""
+
+import csv
+import io
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+
+from kvloom.flows.dies import load_die
+from kvloom.flows.mocap_plots import write_pictures
+from kvloom.flows.models import load_model
+from kvloom.flows.requests import load_requests
+from kvloom.model.llm.shape import ModelShape
+from kvloom.model.mocap import engine
+from kvloom.model.mocap.placement import activation_hops
+from kvloom.model.mocap.planner import KEPT_EVENTS, Planner, Prefill
+from kvloom.model.wafer.layout import Link, Wafer
+from kvloom.model.workload.arrivals import with_arrivals
+from kvloom.model.workload.requests import Requests
+from kvloom.spec.errors import InputError
+from kvloom.spec.files import write_text
+from kvloom.spec.mocap import MAX_LENGTH, MocapParams, WaferParams
+from kvloom.spec.results import UNLISTED
+
+_OVERLOADED = 0.95
+"""A load is reported as too high if requests complete at less than this share of their rate."""
+
+
+@dataclass(frozen=True)
+class StageResult:
+    """``p1`` and ``p2`` are the first chunks, from 0, at which it hosts KV and spills KV."""
+
+    x: int
+    y: int
+    die: str
+    first_layer: int
+    layers: int
+    pool: list[int]
+    p1: int | None
+    p2: int | None
+    weight_bytes: int
+    capacity_bytes: int
+    compute_s: float
+    serving_delay_s: float
+    stall_s: float
+
+
+@dataclass(frozen=True)
+class MocapResult:
+    """``latency_s`` is the mean from arrival to completion; ``chunks`` cut the longest request."""
+
+    latency_s: float
+    latency_p50_s: float
+    latency_p99_s: float
+    throughput_per_s: float
+    tokens_per_s: float
+    time_s: float
+    energy_j: float
+    utilisation: float
+    stall_s: float
+    requests: int
+    skipped: dict[str, int]
+    batch: int
+    max_batch: int
+    chunks: list[int]
+    max_length: int | None
+    max_length_chunks: int | None
+    peak_memory_bytes: list[int]
+    stages: list[StageResult]
+    activation_hops: int
+    activation_bytes: int
+    spilled_bytes: int
+    remote_read_bytes: int
+    migrated_bytes: int
+    origin: str
+    notes: list[str]
+    files: list[Path]
+    prefill: Prefill = field(metadata=UNLISTED, repr=False, compare=False)
+
+
+def build_wafer(params: WaferParams) -> Wafer:
+    names = [params.die] if Path(params.die).is_file() else params.die.split(",")
+    if len(names) > params.wafer.nodes * params.wafers:
+        raise InputError(f"--die names {len(names)} dies, which is more than the wafer has")
+    dies = {name: load_die(name.strip()) for name in names}
+    link = Link(params.link_bandwidth, params.link_latency_s, params.link_byte_energy_j)
+    edge = link._replace(bandwidth=params.edge_bandwidth)
+    return Wafer(params.wafer, tuple(dies[name] for name in names), link, params.wafers, edge)
+
+
+def mocap(params: MocapParams, *, seed: int = 1, out: Path | None = None) -> MocapResult:
+    """Plan prefill of a load, and run the plan. With no load, run the longest sequence that fits.
+
+    ``out`` gets a Gantt chart, memory over time, a Perfetto timeline and a row per request.
+    """
+    model, wafer = load_model(params.model), build_wafer(params)
+    planner = Planner(model, wafer, params)
+    max_length, max_chunks = planner.longest() if params.max_length else (None, None)
+    if max_length is not None and not params.length and not params.requests:
+        params = params.replace(length=max(max_length, 1), chunks=max_chunks)
+        planner = Planner(model, wafer, params)
+    requests = _load(params, model, seed)
+    prefill = planner.plan(
+        requests.prompt, requests.arrival_s, seed=seed, events=KEPT_EVENTS if out else 0
+    )
+    latency_s = prefill.finish_s - requests.arrival_s
+    notes = [*model.notes, *requests.notes, *_load_notes(params, requests, prefill)]
+    if max_length and max_chunks and max_length + max_chunks > MAX_LENGTH:
+        notes.append(f"the search for the longest sequence stops at {MAX_LENGTH:,} tokens")
+    files = []
+    if out is not None:
+        files = [*write_pictures(prefill, out), _write_requests(requests, prefill, out)]
+        if prefill.run.state.logged[0] > KEPT_EVENTS:
+            notes.append(f"the charts and the timeline show the first {KEPT_EVENTS:,} events")
+    moved = prefill.run.state.moved
+    return MocapResult(
+        latency_s=float(latency_s.mean()),
+        latency_p50_s=float(np.percentile(latency_s, 50)),
+        latency_p99_s=float(np.percentile(latency_s, 99)),
+        throughput_per_s=len(requests) / prefill.span_s,
+        tokens_per_s=int(requests.prompt.sum()) / prefill.span_s,
+        time_s=prefill.span_s,
+        energy_j=prefill.energy_j,
+        utilisation=prefill.utilisation,
+        stall_s=prefill.run.stall_s,
+        requests=len(requests),
+        skipped=requests.skipped,
+        batch=prefill.batch,
+        max_batch=planner.largest_batch(prefill.slicing),
+        chunks=prefill.chunks,
+        max_length=max_length,
+        max_length_chunks=max_chunks,
+        peak_memory_bytes=prefill.run.stage_dies["peak"].tolist(),
+        stages=[_stage_result(prefill, index) for index in range(len(prefill.stages))],
+        activation_hops=activation_hops(wafer.grid, [stage.node for stage in prefill.stages]),
+        activation_bytes=int(moved[engine.ACTIVATION]),
+        spilled_bytes=int(moved[engine.SPILL]),
+        remote_read_bytes=int(moved[engine.REMOTE_READ]),
+        migrated_bytes=int(moved[engine.MIGRATION]),
+        origin=prefill.origin,
+        notes=notes,
+        files=files,
+        prefill=prefill,
+    )
+
+
+def _load(params: MocapParams, model: ModelShape, seed: int) -> Requests:
+    if params.requests:
+        return load_requests(params, model, seed=seed)
+    count = min(params.burst, params.max_requests or params.burst)
+    requests = Requests.of(np.full(count, params.length), np.ones(count))
+    for note in model.context_notes(params.length):
+        requests = requests.noting(note)
+    return with_arrivals(requests, params, seed)
+
+
+def _load_notes(params: MocapParams, requests: Requests, prefill: Prefill) -> list[str]:
+    notes = list(prefill.notes)
+    if params.chunks > len(prefill.chunks):
+        notes.append(f"the plan has {len(prefill.chunks)} chunks, not the {params.chunks} given")
+    if not params.reallocates and (params.pool != 2 or params.pairing != "cross-half"):
+        notes.append(f"{params.policy} shares no KV, so the pool and the pairing have no effect")
+    arriving_s = float(requests.arrival_s[-1] - requests.arrival_s[0])
+    entering_s = float(prefill.start_s[-1] - prefill.start_s[0])
+    if len(requests) >= 100 and 0 < arriving_s < _OVERLOADED * entering_s:
+        notes.append(
+            f"overloaded: requests arrive at {len(requests) / arriving_s:.3g} a second and are "
+            f"taken at {len(requests) / entering_s:.3g}, so latency grows with the load's length"
+        )
+    return notes
+
+
+def _stage_result(prefill: Prefill, index: int) -> StageResult:
+    stage, wafer = prefill.stages[index], prefill.pipeline.wafer
+    state, die = prefill.run.state.stages[index], prefill.run.stage_dies[index]
+    p1, p2 = (int(state[name]) for name in ("first_hosting", "first_spilling"))
+    return StageResult(
+        *wafer.position(stage.node),
+        die=wafer.die(stage.node).name,
+        first_layer=stage.layers.start,
+        layers=len(stage.layers),
+        pool=next(list(pool) for pool in prefill.pipeline.pools if index in pool),
+        p1=None if p1 == engine.NEVER else p1,
+        p2=None if p2 == engine.NEVER else p2,
+        weight_bytes=stage.weight_bytes,
+        capacity_bytes=int(die["capacity"]),
+        compute_s=float(die["compute_s"]),
+        serving_delay_s=float(die["delayed_s"]),
+        stall_s=float(state["stall_s"]),
+    )
+
+
+def _write_requests(requests: Requests, prefill: Prefill, out: Path) -> Path:
+    columns = {
+        "request": requests.row,
+        "prompt_tokens": requests.prompt,
+        "arrival_s": requests.arrival_s,
+        "start_s": prefill.start_s,
+        "finish_s": prefill.finish_s,
+    }
+    text = io.StringIO()
+    writer = csv.writer(text, lineterminator="\n")
+    writer.writerow(columns)
+    writer.writerows(zip(*(column.tolist() for column in columns.values()), strict=True))
+    return write_text(out / "prefill.csv", text.getvalue())

@@ -1,0 +1,1 @@
+"""Chunked, pipelined prefill on a wafer: MOCAP and its baselines."""

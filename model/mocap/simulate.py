@@ -1,0 +1,163 @@
+"""Running one load, sliced and batched in one way, through a pipeline."""
+
+import math
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from kvloom.model.mocap import engine
+from kvloom.model.mocap.pipeline import Pipeline
+from kvloom.model.mocap.slicing import Slicing, cut
+from kvloom.model.wafer.resources import copy_of, transfer_energy_j
+from kvloom.spec.errors import InputError
+
+MAX_TASKS = 1 << 30
+MAX_CELLS = 1 << 25
+_BLOCK_ROWS = 1 << 16
+
+
+class Load(NamedTuple):
+    """Requests in order of arrival."""
+
+    prompt: NDArray[np.int64]
+    arrival_s: NDArray[np.float64]
+
+    @classmethod
+    def burst(cls, length: int, count: int) -> Self:
+        return cls(np.full(count, length, np.int64), np.zeros(count))
+
+    def first(self, count: int) -> "Load":
+        return Load(self.prompt[:count], self.arrival_s[:count])
+
+
+class Jobs(NamedTuple):
+    """A load in batches. Jobs of the same length and size have the same shape."""
+
+    load: Load
+    sizes: NDArray[np.int64]
+    shapes: NDArray[np.int64]
+    shape_lengths: NDArray[np.int64]
+    shape_sizes: NDArray[np.int64]
+
+    @classmethod
+    def of(cls, load: Load, batch: int = 1) -> Self:
+        """Up to ``batch`` consecutive requests of one length form a job."""
+        place = np.arange(len(load.prompt))
+        run_starts = np.maximum.accumulate(place * (np.diff(load.prompt, prepend=-1) != 0))
+        firsts = np.flatnonzero((place - run_starts) % batch == 0)
+        sizes = np.diff(firsts, append=len(place))
+        keys, shapes = np.unique(load.prompt[firsts] * (batch + 1) + sizes, return_inverse=True)
+        return cls(load, sizes, shapes, *np.divmod(keys, batch + 1))
+
+
+@dataclass(frozen=True)
+class Run:
+    """What happened. Times mean nothing unless it ``fits``."""
+
+    fits: bool
+    jobs: Jobs
+    state: engine.State
+    chunks: engine.Chunks
+    kernel_energy_j: float
+    notes: tuple[str, ...]
+
+    @property
+    def start_s(self) -> NDArray[np.float64]:
+        return np.repeat(self.state.jobs["start_s"], self.jobs.sizes)
+
+    @property
+    def finish_s(self) -> NDArray[np.float64]:
+        return np.repeat(self.state.jobs["finish_s"], self.jobs.sizes)
+
+    @property
+    def latency_s(self) -> float:
+        """The mean time from arrival to completion, which is infinite if the load does not fit."""
+        return float((self.finish_s - self.jobs.load.arrival_s).mean()) if self.fits else math.inf
+
+    @property
+    def stall_s(self) -> float:
+        """The time that stages waited for room in their pools, added up."""
+        return float(self.state.stages["stall_s"].sum())
+
+    @property
+    def smooth(self) -> bool:
+        return self.fits and self.stall_s == 0
+
+    @property
+    def energy_j(self) -> float:
+        return self.kernel_energy_j + transfer_energy_j(self.state.resources)
+
+    @property
+    def stage_dies(self) -> Any:
+        """The record of each stage's die."""
+        return self.state.resources.dies[self.state.stages["node"]]
+
+    @property
+    def events(self) -> Any:
+        return self.state.log[: self.state.logged[0]]
+
+
+def simulate(
+    pipeline: Pipeline, jobs: Jobs, slicing: Slicing, *, drain: bool = False, events: int = 0
+) -> Run:
+    """Keep the first ``events``. With ``drain``, a job that must spill runs alone."""
+    tokens, prefix, counts = cut(slicing, jobs.shape_lengths)
+    batch = np.repeat(jobs.shape_sizes, counts)
+    tasks = int(counts[jobs.shapes].sum()) * len(pipeline.stages)
+    if tasks > MAX_TASKS or len(tokens) * pipeline.kinds > MAX_CELLS:
+        raise InputError(
+            f"the load makes {tasks:,} chunk executions of {len(tokens):,} different chunks, which "
+            "is over the limit; use fewer requests or chunks"
+        )
+    time_s, energy_j = np.empty((len(tokens), pipeline.kinds)), np.empty(len(tokens))
+    notes: list[str] = []
+    for rows in (slice(at, at + _BLOCK_ROWS) for at in range(0, len(tokens), _BLOCK_ROWS)):
+        time_s[rows], energy_j[rows], more = pipeline.costs(tokens[rows], prefix[rows], batch[rows])
+        notes += more
+    chunks = engine.Chunks(
+        time_s,
+        pipeline.kv_bytes(tokens, prefix, batch),
+        pipeline.stream_bytes(tokens * batch),
+        pipeline.buffer_bytes(tokens * batch),
+    )
+    first_rows = np.cumsum(counts) - counts
+    table = np.zeros(len(jobs.sizes), engine.JOB)
+    table["first_row"], table["chunks"] = first_rows[jobs.shapes], counts[jobs.shapes]
+    table["ready_s"] = jobs.load.arrival_s[np.cumsum(jobs.sizes) - 1]
+    if drain:
+        table["alone"] = np.logical_or.reduceat(_spills(pipeline, chunks), first_rows)[jobs.shapes]
+    state = _initial_state(pipeline, table, events)
+    fits = engine.run(state, chunks)
+    energy = float(np.add.reduceat(energy_j, first_rows)[jobs.shapes].sum())
+    return Run(fits, jobs, state, chunks, energy, tuple(dict.fromkeys(notes)))
+
+
+def _spills(pipeline: Pipeline, chunks: engine.Chunks) -> NDArray[np.bool_]:
+    """Whether each chunk is too much for some stage's own memory."""
+    over = np.zeros(len(chunks.buffer_bytes), np.bool_)
+    for stage in pipeline.stages:
+        room = pipeline.wafer.die(stage.node).memory_bytes - stage.weight_bytes
+        over |= chunks.kv_bytes[:, stage.kind] + chunks.buffer_bytes > room
+    return over
+
+
+def _initial_state(pipeline: Pipeline, jobs: Any, events: int) -> engine.State:
+    count = len(pipeline.stages)
+    stages = np.zeros(count, engine.STAGE)
+    stages["node"] = [stage.node for stage in pipeline.stages]
+    stages["kind"] = [stage.kind for stage in pipeline.stages]
+    pool_of = {stage: number for number, pool in enumerate(pipeline.pools) for stage in pool}
+    stages["pool"] = [pool_of[index] for index in range(count)]
+    stages["short_since_s"] = stages["first_hosting"] = stages["first_spilling"] = engine.NEVER
+    return engine.State(
+        resources=copy_of(pipeline.idle),
+        stages=stages,
+        jobs=jobs,
+        held=np.zeros((count, count), np.int64),
+        moved=np.zeros(engine.MEMORY),
+        log=np.empty(events, engine.EVENT),
+        logged=np.zeros(1, np.int64),
+        dynamic=pipeline.dynamic,
+    )
