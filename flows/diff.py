@@ -1,12 +1,13 @@
 """Comparing two waveforms by value and time."""
 
 from dataclasses import replace
+from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
 from kvloom.flows.diff_report import write_report
 from kvloom.flows.diff_result import Context, DiffResult, Wave, counted
-from kvloom.sim.trace.compare import Divergence, Findings, Sample, compare, samples_around
+from kvloom.sim.trace.compare import Divergence, Findings, Sample, compare, read_samples
 from kvloom.sim.trace.gtkw import write_save_file
 from kvloom.sim.trace.pairing import Pair, Pairing, pair_signals
 from kvloom.sim.trace.read import open_trace
@@ -49,7 +50,8 @@ def diff(params: DiffParams, *, seed: int = 1, out: Path | None = None) -> DiffR
         clock=clock.name if clock else None,
     )
     drawn = _worth_drawing(pairing.pairs, findings, timing)
-    samples = samples_around(timing, drawn, first.sample, BEFORE, AFTER) if first else []
+    around = first and range(max(first.sample - BEFORE, 0), first.sample + AFTER + 1)
+    samples = read_samples(timing, drawn, around, findings.bookmarks) if around else []
     if first and samples:
         result = replace(result, context=_context(drawn, samples, first, params.ignore_x))
     return result if out is None else _write(result, params, timing, drawn, samples, out)
@@ -103,13 +105,17 @@ def _notes(pairing: Pairing, timing: Timing, findings: Findings, params: DiffPar
 
 
 def _worth_drawing(pairs: list[Pair], findings: Findings, timing: Timing) -> list[Pair]:
-    """The earliest signals to differ, then the first one's neighbours in its scope."""
+    """The earliest signals to differ, without their aliases; then the first one's neighbours."""
     by_name = {pair.a.name: pair for pair in pairs}
-    differing = [at.signal for at in findings.divergences if at.signal][: DRAWN_SIGNALS * 3 // 4]
-    scope = (differing or list(by_name))[0].rpartition(".")[0]
-    clock = timing.a.clock.name if timing.a.clock and timing.clocked else None
-    near = [name for name in by_name if name.rpartition(".")[0] == scope and name != clock]
-    return [by_name[name] for name in list(dict.fromkeys(differing + near))[:DRAWN_SIGNALS]]
+    differing = [by_name[at.signal] for at in findings.divergences if at.signal]
+    scope = (differing or pairs)[0].a.name.rpartition(".")[0]
+    clock = timing.a.clock if timing.clocked else None
+    near = [p for p in pairs if p.a.name.rpartition(".")[0] == scope and p.a != clock]
+    drawn: dict[object, Pair] = {}
+    for candidates, limit in ((differing, DRAWN_SIGNALS * 3 // 4), (near, DRAWN_SIGNALS)):
+        for pair in takewhile(lambda _, limit=limit: len(drawn) < limit, candidates):
+            drawn.setdefault(tuple(piece.slot for side in pair for piece in side.pieces), pair)
+    return list(drawn.values())
 
 
 def _context(pairs: list[Pair], samples: list[Sample], at: Divergence, ignore_x: bool) -> Context:

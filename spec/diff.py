@@ -50,6 +50,8 @@ def excerpt(value: str, other: str, size: int) -> str:
     """At most ``size`` characters of a value, from where it differs from ``other`` if it does."""
     if len(value) <= size:
         return value
+    if value.startswith("0b") and not other.startswith("0b"):
+        other = re.sub("[^01b]", "0", value)  # Against hexadecimal, show the unknown digits.
     from_right = enumerate(zip(value[::-1], other[::-1], strict=False))
     same_tail = next((i for i, (a, b) in from_right if a != b), 0)
     if same_tail < size - 1:

@@ -1,9 +1,13 @@
 """Comparing two open traces: where each signal first differs, and whether both are whole."""
 
+from collections import deque
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from fractions import Fraction
+from itertools import chain
 from typing import NamedTuple
+
+import numpy as np
 
 from kvloom.sim.trace import lockstep
 from kvloom.sim.trace.cursor import LATEST, commit
@@ -48,13 +52,24 @@ class Sample(NamedTuple):
     values: list[tuple[Value, Value]]
 
 
+class Bookmark(NamedTuple):
+    """A copy of everything that a walk changes, to go back to."""
+
+    samples: int
+    arrays: list[np.ndarray]
+
+
 @dataclass(frozen=True)
 class Findings:
-    """``faults`` concern a trace as a whole, and each comes with a sentence for the user."""
+    """``faults`` concern a trace as a whole, and each comes with a sentence for the user.
+
+    ``bookmarks`` lie shortly before the first divergence.
+    """
 
     divergences: list[Divergence]
     faults: list[tuple[Divergence, str]]
     samples: int
+    bookmarks: Sequence[Bookmark]
 
 
 class _Walker:
@@ -66,6 +81,17 @@ class _Walker:
 
     def advance(self, until_sample: int = LATEST, until_byte: int = LATEST) -> int:
         return lockstep.advance(self.walk, self.a, self.b, until_sample, until_byte)
+
+    def bookmark(self) -> Bookmark:
+        return Bookmark(int(self.state["samples"]), [array.copy() for array in self._arrays()])
+
+    def return_to(self, bookmark: Bookmark) -> None:
+        for array, saved in zip(self._arrays(), bookmark.arrays, strict=True):
+            array[:] = saved
+
+    def _arrays(self) -> list[np.ndarray]:
+        cursors = ((at.slots, at.staged, at.changed, at.head) for at in (self.a, self.b))
+        return [self.walk.state, *chain(*cursors)]
 
     def sample(self, pairs: Sequence[Pair]) -> Sample:
         timing = self.timing
@@ -83,6 +109,7 @@ def compare(timing: Timing, pairs: Sequence[Pair], params: DiffParams) -> Findin
     walker = _Walker(timing, pairs, params.ignore_x)
     status = walker.advance(until_sample=1)
     found: list[Divergence] = []
+    bookmarks: deque[Bookmark] = deque(maxlen=2)
     misfits = [] if params.ignore_width else [i for i, p in enumerate(pairs) if _misfit(p)]
     if misfits and walker.state["samples"]:
         first = walker.sample([])
@@ -94,14 +121,19 @@ def compare(timing: Timing, pairs: Sequence[Pair], params: DiffParams) -> Findin
         while status == lockstep.PAUSED:
             suspects = sorted(set(walker.walk.suspects[: walker.state["suspects"]]) - skipped)
             sample = walker.sample([pairs[i] for i in suspects])
+            # A trace that has not begun reads as X, but that is no X to ignore.
+            begun = walker.a.head["commits"][0] > 0 and walker.b.head["commits"][0] > 0
+            ignore_x = params.ignore_x and begun
             for i, (a, b) in zip(suspects, sample.values, strict=True):
-                if same(a, b, params.ignore_x):
+                if same(a, b, ignore_x):
                     walker.walk.settled[i] = False
                 else:
-                    found.append(_value_divergence(pairs[i], sample, a, b, params.ignore_x))
+                    found.append(_value_divergence(pairs[i], sample, a, b, ignore_x))
             if walker.a.head["position"][0] > done + STRIDE_BYTES:
                 done += STRIDE_BYTES
                 advance(STRIDE_BYTES)
+                if not found:
+                    bookmarks.append(walker.bookmark())
             status = walker.advance(until_byte=done + STRIDE_BYTES)
 
     samples = int(walker.state["samples"])
@@ -113,16 +145,18 @@ def compare(timing: Timing, pairs: Sequence[Pair], params: DiffParams) -> Findin
         raise InputError(f"nothing to compare: {_why_no_samples(walker, params)}")
     if not walker.state["known"] and not found and not faults:
         raise InputError("nothing to compare: every bit is unknown on one side; drop --ignore-x")
-    return Findings(found, faults, samples)
+    return Findings(found, faults, samples, bookmarks)
 
 
-def samples_around(
-    timing: Timing, pairs: Sequence[Pair], index: int, before: int, after: int
+def read_samples(
+    timing: Timing, pairs: Sequence[Pair], numbers: range, bookmarks: Sequence[Bookmark]
 ) -> list[Sample]:
-    """Read the traces again, for these pairs' values near one sample."""
+    """Read the traces again, for these pairs' values at those samples."""
     walker = _Walker(timing, [], ignore_x=False)
+    if earlier := [bookmark for bookmark in bookmarks if bookmark.samples <= numbers.start]:
+        walker.return_to(earlier[-1])
     samples = []
-    for wanted in range(max(index - before, 0), index + after + 1):
+    for wanted in numbers:
         while walker.state["samples"] <= wanted:
             stride = int(walker.a.head["position"][0]) + STRIDE_BYTES
             if walker.advance(wanted + 1, stride) != lockstep.PAUSED:

@@ -24,11 +24,13 @@ LATEST = 2**63 - 1
 
 _SPACE, _HASH, _DOLLAR, _DIGIT_0, _POINT, _B, _R, _S = b" #$0.brs"
 _LOWER_CASE = 0x20
+_KEY_BYTES = 7  # A code of up to this length is its own hash key.
+_STRIDE = 32
 _END, _DUMP = (np.frombuffer(word, np.uint8) for word in (b"$end", b"$dump"))
 
 # `fill` is the digit that extends a shortened vector to the left, or REAL or STRING.
 _SLOT = np.dtype(
-    [(name, np.int64) for name in ("at", "next_at")]
+    [(name, np.int64) for name in ("at", "next_at", "key")]
     + [(name, np.int32) for name in ("size", "next_size", "width", "code_at", "code_size")]
     + [(name, np.uint8) for name in ("fill", "next_fill", "is_event", "staged", "changed")],
     align=True,
@@ -101,25 +103,42 @@ def same_bytes(a: Any, at_a: int, b: Any, at_b: int, size: int) -> bool:
 
 
 @inlined
-def _bucket(c: Cursor, text: Any, at: int, size: int) -> int:
-    """Where the code ``text[at : at + size]`` is in the hash table, or would go."""
-    mask, key = len(c.table) - 1, 0
+def _bucket(c: Cursor, text: Any, at: int, size: int) -> tuple[int, int]:
+    """Where the code ``text[at : at + size]`` is in the hash table, or would go; and its key."""
+    key = 0
     for i in range(at, at + size):
-        key = ((key ^ int(text[i])) * 0x2C9277B5) & 0xFFFFFFFF
-    bucket = (key ^ (key >> 15)) & mask
-    while c.table[bucket] >= 0:
-        slot = c.slots[c.table[bucket]]
-        if slot["code_size"] == size and same_bytes(c.codes, slot["code_at"], text, at, size):
-            break
+        key = (key & 0x7FFFFFFFFFFFFF) << 8 ^ key >> 55 ^ int(text[np.uint64(i)])
+    mask = len(c.table) - 1
+    bucket = ((key ^ key >> 29) & 0x7FFFFFFF) * 0x9E3779B1 >> 20 & mask
+    while c.table[np.uint64(bucket)] >= 0:
+        slot = c.slots[np.uint64(c.table[np.uint64(bucket)])]
+        if slot["key"] == key and slot["code_size"] == size:  # noqa: SIM102
+            if size <= _KEY_BYTES or same_bytes(c.codes, slot["code_at"], text, at, size):
+                break
         bucket = (bucket + 1) & mask
-    return bucket
+    return bucket, key
 
 
 @kernel
 def _index_codes(c: Cursor) -> None:
     for index in range(len(c.slots) - 1):
         slot = c.slots[index]
-        c.table[_bucket(c, c.codes, slot["code_at"], slot["code_size"])] = index
+        bucket, slot["key"] = _bucket(c, c.codes, slot["code_at"], slot["code_size"])
+        c.table[bucket] = index
+
+
+@inlined
+def _digits_end(data: Any, at: int) -> int:
+    while at + _STRIDE <= len(data):
+        others = np.uint8(0)
+        for i in range(_STRIDE):  # Vectorised: a wide bus is mostly zeros and ones.
+            others |= np.uint8(data[np.uint64(at + i)] ^ _DIGIT_0)
+        if others > 1:
+            break
+        at += _STRIDE
+    while at < len(data) and DIGIT_OF[data[np.uint64(at)]] != INVALID:
+        at += 1
+    return at
 
 
 @inlined
@@ -177,9 +196,8 @@ def _read_change(c: Cursor, at: int) -> tuple[int, int]:
     data, head = c.data, c.head[0]
     letter = data[at] | _LOWER_CASE
     if letter == _B:
-        at = end = at + 1
-        while end < len(data) and DIGIT_OF[data[np.uint64(end)]] != INVALID:
-            end += 1
+        at += 1
+        end = _digits_end(data, at)
         if end < len(data) and data[end] > _SPACE:
             return BAD_RECORD, end
         fill = int(DIGIT_OF[data[at]]) if end > at else ZERO
@@ -195,7 +213,7 @@ def _read_change(c: Cursor, at: int) -> tuple[int, int]:
 
     code = _word_start(data, end)
     code_end = _word_end(data, code)
-    index = c.table[_bucket(c, data, code, code_end - code)]
+    index = c.table[_bucket(c, data, code, code_end - code)[0]]
     if index < 0:
         return BAD_CODE, code_end
     slot = c.slots[index]

@@ -63,6 +63,7 @@ class Walk(NamedTuple):
     bounds_a: Any
     users_b: Any
     bounds_b: Any
+    due: Any
     settled: Any
     suspects: Any
     state: Any
@@ -80,6 +81,7 @@ def plan(pairs: Sequence[Pair], a: Cursor, b: Cursor, **settings: int) -> Walk:
         lanes,
         *_users(lanes["slot_a"], len(a.slots)),
         *_users(lanes["slot_b"], len(b.slots)),
+        due=np.zeros(len(lanes), np.int32),
         settled=np.zeros(len(pairs), np.bool_),
         suspects=np.zeros(len(pairs), np.int64),
         state=state,
@@ -119,7 +121,7 @@ def _digit(c: Cursor, slot: Any, bit: int) -> Any:
     return DIGIT_OF[c.data[np.uint64(slot["at"] + slot["size"] - 1 - bit)]]
 
 
-@kernel
+@inlined
 def _check(w: Walk, a: Cursor, b: Cursor, index: int) -> None:
     """Make the lane's pair a suspect unless the lane is plainly equal."""
     lane, state = w.lanes[index], w.state[0]
@@ -158,14 +160,23 @@ def _check(w: Walk, a: Cursor, b: Cursor, index: int) -> None:
 
 
 @inlined
-def _check_changed(w: Walk, a: Cursor, b: Cursor) -> None:
+def _list_due(w: Walk, a: Cursor, b: Cursor) -> int:
+    """Put in ``due`` each lane that has changed (at first, every lane), and return how many."""
+    if w.state[0]["samples"] == 0:
+        for lane in range(len(w.lanes)):
+            w.due[lane] = lane
+        return len(w.lanes)
+    count = 0
     for i in range(a.head[0]["changed"]):
         for user in range(w.bounds_a[a.changed[i]], w.bounds_a[a.changed[i] + 1]):
-            _check(w, a, b, w.users_a[user])
+            w.due[count] = w.users_a[user]
+            count += 1
     for i in range(b.head[0]["changed"]):
         for user in range(w.bounds_b[b.changed[i]], w.bounds_b[b.changed[i] + 1]):
             if not a.slots[w.lanes[w.users_b[user]]["slot_a"]]["changed"]:
-                _check(w, a, b, w.users_b[user])
+                w.due[count] = w.users_b[user]
+                count += 1
+    return count
 
 
 @inlined
@@ -237,11 +248,8 @@ def advance(w: Walk, a: Cursor, b: Cursor, until_sample: int, until_byte: int) -
         if time > state["last_time"] or cycle > state["last_cycle"]:
             return PAST_WINDOW
         if time >= state["first_time"] and cycle >= state["first_cycle"]:
-            if state["samples"] == 0:
-                for lane in range(len(w.lanes)):
-                    _check(w, a, b, lane)
-            else:
-                _check_changed(w, a, b)
+            for i in range(_list_due(w, a, b)):
+                _check(w, a, b, w.due[i])
             state["samples"] += 1
         if state["suspects"] or a.head[0]["position"] > until_byte:
             break

@@ -38,7 +38,7 @@ class Pairing:
 
 def pair_signals(in_a: Sequence[Signal], in_b: Sequence[Signal], params: DiffParams) -> Pairing:
     """Pair by ``--map``, then under the common hierarchy, then by full name; then filter."""
-    a, b = _by_key(in_a), _by_key(in_b)
+    a, b = _by_key(in_a, in_b), _by_key(in_b, in_a)
     partners, mapped_scopes = _apply_maps(params.map, a, b)
     free_a, free_b = a.keys() - partners.keys(), b.keys() - set(partners.values())
     roots = _common_roots(free_a, free_b, mapped_scopes, must_decide=not partners)
@@ -101,9 +101,18 @@ def _key(name: str) -> str:
     return re.sub(r"\((\d+)\)", r"[\1]", name) if "(" in name else name
 
 
-def _by_key(signals: Sequence[Signal]) -> dict[str, Signal]:
+def _by_key(signals: Sequence[Signal], others: Sequence[Signal]) -> dict[str, Signal]:
+    """Signals under the names that they pair by, which stay distinct."""
     names = {signal.name for signal in signals}
-    return {s.name if _key(s.name) in names else _key(s.name): s for s in signals}
+    bare = {other.name.rpartition(".")[2] for other in others if other.width == 1}
+    keyed: dict[str, Signal] = {}
+    for signal in signals:
+        key = _key(signal.name)
+        if key.endswith("]") and signal.width == 1 and key.rpartition(".")[2] not in bare:
+            stem = key.rpartition("[")[0]  # Reading an FST drops the index of a lone bit.
+            key = stem if stem.rpartition(".")[2] in bare else key
+        keyed[signal.name if key in names or key in keyed else key] = signal
+    return keyed
 
 
 def _splits(name: str) -> Iterator[tuple[str, str]]:

@@ -1,0 +1,128 @@
+"""CPU time of `kvloom diff` against the time that vcdvcd needs only to load the same two files.
+
+Each pair of files differs in its identifier codes and in one value near the end. Every run is a
+fresh process, so start-up and the report count. Memory is the peak outside mapped files.
+
+usage: python benchmarks/diff.py [--megabytes 500]
+"""
+
+import argparse
+import json
+import os
+import random
+import re
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+from typing import NamedTuple
+
+NARROW, WIDE = (1, 1, 1, 4, 8, 16, 32), (512,)
+DISTINCT_STEPS = 32
+VCDVCD = "import sys, vcdvcd; vcdvcd.VCDVCD(sys.argv[1])"
+
+
+class Cost(NamedTuple):
+    cpu_s: float
+    megabytes: float
+    output: str
+
+
+def code(number: int) -> str:
+    return chr(33 + number % 94) + (code(number // 94 - 1) if number >= 94 else "")
+
+
+def write_pair(folder: Path, signals: int, widths: tuple[int, ...], size: float, steps: int) -> int:
+    """Write a.vcd and b.vcd, of ``size`` bytes unless ``steps`` is given; return the planted time."""
+    rng = random.Random(1)
+    width_of = [widths[i % len(widths)] for i in range(signals)]
+    changes = [
+        [(i, rng.getrandbits(width_of[i])) for i in rng.sample(range(signals), signals // 4)]
+        for _ in range(DISTINCT_STEPS)
+    ]
+    planted = 0
+    for name in "ab":
+        codes = [code(i) for i in rng.sample(range(signals), signals)]
+        blocks = [
+            "".join(
+                f"{value}{codes[i]}\n" if width_of[i] == 1 else f"b{value:b} {codes[i]}\n"
+                for i, value in step
+            )
+            for step in changes
+        ]
+        steps = steps or int(size / (sum(map(len, blocks)) / len(blocks)))
+        planted = 5 * (steps - 20)
+        with (folder / f"{name}.vcd").open("w") as file:
+            file.write("$timescale 1ns $end\n$scope module top $end\n")
+            file.writelines(f"$var wire {w} {codes[i]} s{i} $end\n" for i, w in enumerate(width_of))
+            file.write("$upscope $end\n$enddefinitions $end\n")
+            for step in range(steps):
+                file.write(f"#{5 * step}\n{blocks[step % len(blocks)]}")
+                if name == "b" and 5 * step == planted:
+                    file.write(f"bz {codes[-1]}\n")
+    return planted
+
+
+def measure(*command: object) -> Cost:
+    with tempfile.TemporaryFile("w+") as output:
+        child = subprocess.Popen([sys.executable, *map(str, command)], stdout=output)
+        peak_kb = 0
+        while not (done := os.wait4(child.pid, os.WNOHANG))[0]:
+            status = Path(f"/proc/{child.pid}/status").read_text()
+            peak_kb = max([peak_kb, *map(int, re.findall(r"RssAnon:\s*(\d+)", status))])
+            time.sleep(0.02)
+        child.returncode = os.waitstatus_to_exitcode(done[1])
+        output.seek(0)
+        if child.returncode not in (0, 1):
+            raise SystemExit(f"{command} failed with status {child.returncode}")
+        return Cost(done[2].ru_utime + done[2].ru_stime, peak_kb / 1000, output.read())
+
+
+def run_diff(
+    folder: Path, signals: int, widths: tuple[int, ...], size: float = 0, steps: int = 0
+) -> Cost:
+    planted = write_pair(folder, signals, widths, size, steps)
+    cost = measure(
+        "-m", "kvloom.cli", "diff", folder / "a.vcd", folder / "b.vcd", "--json", "--out", folder
+    )
+    first = json.loads(cost.output)["first_divergence"]
+    assert (first["signal"], round(first["time_s"] * 1e9)) == (f"top.s{signals - 1}", planted)
+    return cost
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--megabytes", type=float, default=500, help="the size of each file")
+    parser.add_argument("--scratch", type=Path, help="where the files go")
+    args = parser.parse_args()
+    with tempfile.TemporaryDirectory(dir=args.scratch) as scratch:
+        folder = Path(scratch)
+        run_diff(folder, 8, NARROW, steps=100)  # Compile.
+        start_up = run_diff(folder, 8, NARROW, steps=100).cpu_s
+        print(f"start-up: {start_up:.2f} s")
+
+        for label, signals, widths in (("1 to 32 bits", 2000, NARROW), ("512 bits", 200, WIDE)):
+            ours = run_diff(folder, signals, widths, size=args.megabytes * 1e6)
+            loads = [measure("-c", VCDVCD, folder / f"{name}.vcd") for name in "ab"]
+            theirs = sum(load.cpu_s for load in loads)
+            print(
+                f"{label}: diff {ours.cpu_s:.1f} s and {ours.megabytes:.0f} MB; vcdvcd "
+                f"{theirs:.1f} s and {loads[0].megabytes:.0f} MB a file; "
+                f"ratio {ours.cpu_s / theirs:.3f}",
+                flush=True,
+            )
+
+        steps = max(int(args.megabytes * 4), 40)
+        base = run_diff(folder, 10_000, NARROW, steps=steps).cpu_s - start_up
+        for label, signals, length in (("signals", 100_000, steps), ("steps", 10_000, 10 * steps)):
+            cost = run_diff(folder, signals, NARROW, steps=length)
+            print(
+                f"ten times the {label} ({signals:,} signals, {length:,} steps): "
+                f"{(cost.cpu_s - start_up) / base:.1f} times the time beyond start-up, "
+                f"{cost.megabytes:.0f} MB"
+            )
+
+
+if __name__ == "__main__":
+    main()
