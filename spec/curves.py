@@ -23,17 +23,19 @@ class Curve(NamedTuple):
     rows: tuple[tuple[int, int, int], ...]
 
 
-class ExpScaling(NamedTuple):
-    """How ``e**x`` becomes ``2**(x * log2(e))``.
+class Scaling(NamedTuple):
+    """How a number is multiplied by a constant and cut to fixed point, to serve as a power of two.
 
     Attributes:
-        range_bits: From ``|x| = 2**range_bits`` up, the result is zero or infinite.
-        log2_e: The constant, with ``log2_e_bits`` bits after the point.
+        range_bits: Numbers from ``2**range_bits`` up in size do not fit.
+        factor: The constant, with ``factor_bits`` bits after the point.
+        point_bits: The result's bits after the point.
     """
 
     range_bits: int
-    log2_e: int
-    log2_e_bits: int
+    factor: int
+    factor_bits: int
+    point_bits: int
 
 
 @functools.cache
@@ -49,12 +51,18 @@ def recip_curve(fmt: Format) -> Curve:
 
 
 @functools.cache
-def exp_scaling(fmt: Format) -> ExpScaling:
+def exp_scaling(fmt: Format) -> Scaling:
+    """``e**x`` is ``2**(x * log2(e))``. Past the range, it is zero or infinite in ``fmt``."""
+    range_bits = int((fmt.bias + fmt.precision) * _EXACT.ln(2)).bit_length()
+    point_bits = exp2_curve(fmt).bits
+    factor_bits = point_bits + range_bits
+    return Scaling(range_bits, log2_e(factor_bits), factor_bits, point_bits)
+
+
+def log2_e(bits: int, *, over_root_of: int = 1) -> int:
+    """``log2(e) / sqrt(over_root_of)``, with ``bits`` bits after the point."""
     with localcontext(_EXACT):
-        ln_2 = Decimal(2).ln()
-        range_bits = int((fmt.bias + fmt.precision) * ln_2).bit_length()
-        bits = fmt.precision + _EXTRA_BITS + range_bits
-        return ExpScaling(range_bits, round(2**bits / ln_2), bits)
+        return round(2**bits / Decimal(2).ln() / Decimal(over_root_of).sqrt())
 
 
 def _fit(fmt: Format, function: Callable[[Decimal], Decimal]) -> Curve:

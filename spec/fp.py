@@ -13,7 +13,8 @@ class Format(NamedTuple):
 
     @property
     def name(self) -> str:
-        return next(name for name, known in FORMATS.items() if known == self)
+        names = (name for name, known in FORMATS.items() if known == self)
+        return next(names, f"e{self.exponent_bits}m{self.fraction_bits}")
 
     @property
     def width(self) -> int:
@@ -56,9 +57,9 @@ BF16 = Format(exponent_bits=8, fraction_bits=7)
 FP32 = Format(exponent_bits=8, fraction_bits=23)
 FORMATS = {"fp16": FP16, "bf16": BF16, "fp32": FP32}
 
-_LOWER_CASE = BeforeValidator(lambda name: name.lower() if isinstance(name, str) else name)
-FormatName = Annotated[Literal["fp16", "bf16", "fp32"], _LOWER_CASE]
-HalfFormatName = Annotated[Literal["fp16", "bf16"], _LOWER_CASE]
+LOWER_CASE = BeforeValidator(lambda name: name.lower() if isinstance(name, str) else name)
+FormatName = Annotated[Literal["fp16", "bf16", "fp32"], LOWER_CASE]
+HalfFormatName = Annotated[Literal["fp16", "bf16"], LOWER_CASE]
 
 # Operands offered in cycle t give their result in cycle t + latency, in every format.
 ADD_LATENCY = 3
@@ -68,3 +69,13 @@ CONVERT_LATENCY = 2
 COMPARE_LATENCY = 1
 EXP_LATENCY = 6
 RECIP_LATENCY = 6
+
+LATENCIES = {
+    "add": ADD_LATENCY,
+    "mul": MUL_LATENCY,
+    "fma": FMA_LATENCY,
+    "convert": CONVERT_LATENCY,
+    "compare": COMPARE_LATENCY,
+    "exp": EXP_LATENCY,
+    "recip": RECIP_LATENCY,
+}

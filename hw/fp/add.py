@@ -32,8 +32,11 @@ class Adder(Unit):
         return {"y": rounded(pipe, fmt, add(pipe, a, b, fmt.precision + ROUNDING_BITS))}
 
 
-def add(pipe: Pipeline, a: Number, b: Number, width: int) -> Number:
-    """The sum to ``width`` bits, the last of them sticky. Cuts the pipeline twice."""
+def add(pipe: Pipeline, a: Number, b: Number, width: int, *, wide: bool = False) -> Number:
+    """The sum to ``width`` bits, the last of them sticky.
+
+    Cuts the pipeline twice, and once more after the carry chain if the operands are ``wide``.
+    """
     a, b = a.now(pipe), b.now(pipe)
     precision = max(len(a.significand), len(b.significand))
     a_bits, b_bits = widened(a.significand, precision), widened(b.significand, precision)
@@ -55,8 +58,16 @@ def add(pipe: Pipeline, a: Number, b: Number, width: int) -> Number:
     augend = widened(pipe.now(larger), precision + _GUARD_BITS)
     # The carry-in of the two's complement rides in an extra lowest bit, to share the carry chain.
     total = pipe.wire("total", (Cat(minus, augend) + Cat(minus, addend))[1 : len(addend) + 1])
+    if wide:
+        pipe.cut()
     exponent, significand = normalise(
-        pipe, "sum", total, pipe.now(scale) + 1, lowest_scale=2, width=width, late_steps=3
+        pipe,
+        "sum",
+        pipe.now(total),
+        pipe.now(scale) + 1,
+        lowest_scale=2,
+        width=width,
+        late_steps=2 if wide else 3,
     )
     cancelled = pipe.now(subtract) & (significand == 0) & ~pipe.now(special)
     return Number(

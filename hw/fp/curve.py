@@ -1,5 +1,7 @@
 """Evaluating a tabulated function."""
 
+from typing import Any
+
 from amaranth import Shape, Signal, Value
 from amaranth.lib import data, memory
 
@@ -16,7 +18,7 @@ def evaluate(pipe: Pipeline, curve: Curve, argument: Value) -> Signal:
     row = data.StructLayout(
         {name: Shape.cast(range(min(values), max(values) + 1)) for name, values in columns.items()}
     )
-    rows = [dict(zip(columns, values, strict=True)) for values in curve.rows]
+    rows: list[Any] = [dict(zip(columns, values, strict=True)) for values in curve.rows]
     pipe.m.submodules.curve = table = memory.Memory(shape=row, depth=len(rows), init=rows)
     read = table.read_port()
     pipe.m.d.comb += read.addr.eq(argument[-curve.index_bits :])

@@ -6,7 +6,7 @@ from kvloom.hw.fp.curve import evaluate
 from kvloom.hw.fp.number import ROUNDING_BITS, Number, normalise, rounded, unpack
 from kvloom.hw.fp.pipeline import Pipeline
 from kvloom.hw.fp.unit import Unit
-from kvloom.spec.curves import exp2_curve, exp_scaling
+from kvloom.spec.curves import Scaling, exp2_curve, exp_scaling
 from kvloom.spec.fp import EXP_LATENCY, Format
 
 
@@ -28,20 +28,11 @@ class Exponential(Unit):
 
     def datapath(self, pipe: Pipeline) -> dict[str, Signal]:
         fmt = self.format
-        curve, scaling = exp2_curve(fmt), exp_scaling(fmt)
+        curve = exp2_curve(fmt)
         a = unpack(pipe, "a", fmt, self.a)
-        top_scale = fmt.bias + scaling.range_bits - 1
-        huge = pipe.wire("huge", a.exponent > top_scale)
-        vanishes = pipe.wire("vanishes", huge & a.sign)
-        special = pipe.wire("overflows", (huge & ~a.sign) | a.nan)
-        # |a| × log2(e) in fixed point, as if the operand had the largest exponent that matters.
-        surplus = fmt.fraction_bits + scaling.log2_e_bits - curve.bits - (scaling.range_bits - 1)
-        product = pipe.wire("product", (a.significand * scaling.log2_e)[surplus:])
-        gap = pipe.wire("gap", (top_scale - a.scale)[: fmt.exponent_bits])
-        pipe.cut()
-
-        size = pipe.wire("power_size", pipe.now(product) >> pipe.now(gap))
-        power = pipe.wire("power", Mux(pipe.now(a.sign), -size, size))
+        huge, power = to_fixed(pipe, fmt, a, exp_scaling(fmt))
+        vanishes = pipe.wire("vanishes", huge & pipe.now(a.sign))
+        special = pipe.wire("overflows", (huge & ~pipe.now(a.sign)) | pipe.now(a.nan))
         whole = pipe.wire("power_whole", power.shift_right(curve.bits))
         value = evaluate(pipe, curve, power[: curve.bits])
 
@@ -56,3 +47,16 @@ class Exponential(Unit):
         )
         result = Number(pipe.wire("positive", False), exponent, significand, special, a.nan)
         return {"y": rounded(pipe, fmt, result)}
+
+
+def to_fixed(pipe: Pipeline, fmt: Format, a: Number, scaling: Scaling) -> tuple[Signal, Signal]:
+    """Whether ``a`` is out of range and, if not, its scaled value. Cuts the pipeline once."""
+    top_scale = fmt.bias + scaling.range_bits - 1
+    huge = pipe.wire("huge", a.exponent > top_scale)
+    # The product is placed as if the operand had the largest exponent in range.
+    surplus = fmt.precision + scaling.factor_bits - scaling.point_bits - scaling.range_bits
+    product = pipe.wire("product", (a.significand * scaling.factor)[surplus:])
+    gap = pipe.wire("gap", (top_scale - a.scale)[: fmt.exponent_bits])
+    pipe.cut()
+    size = pipe.wire("fixed_size", pipe.now(product) >> pipe.now(gap))
+    return pipe.now(huge), pipe.wire("fixed", Mux(pipe.now(a.sign), -size, size))

@@ -35,7 +35,6 @@ class FusedMultiplyAdder(Unit):
         width = result.precision + ROUNDING_BITS
         # A normal product is kept whole. A subnormal one loses bits only to a sticky bit that
         # lies below the result's round bit, which no addend can disturb.
-        product = multiply(pipe, a, b, fmt, result, max(2 * fmt.precision, width))
-        pipe.cut()
-        total = add(pipe, product, unpack(pipe, "c", result, pipe.now(c)), width)
+        product = multiply(pipe, a, b, result.bias - 2 * fmt.bias, max(2 * fmt.precision, width))
+        total = add(pipe, product, unpack(pipe, "c", result, pipe.now(c)), width, wide=True)
         return {"y": rounded(pipe, result, total)}

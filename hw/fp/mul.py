@@ -24,25 +24,32 @@ class Multiplier(Unit):
     latency = MUL_LATENCY
     b: Signal
 
-    def __init__(self, fmt: Format, result: Format | None = None) -> None:
-        super().__init__(fmt, result or fmt, b=In(fmt.width))
+    def __init__(
+        self, fmt: Format, result: Format | None = None, *, b_format: Format | None = None
+    ) -> None:
+        self.b_format = b_format or fmt
+        super().__init__(fmt, result or fmt, b=In(self.b_format.width))
+
+    @property
+    def formats(self) -> tuple[Format, ...]:
+        same = self.b_format == self.format
+        return super().formats if same else (self.format, self.b_format, self.result)
 
     def datapath(self, pipe: Pipeline) -> dict[str, Signal]:
-        a, b = unpack(pipe, "a", self.format, self.a), unpack(pipe, "b", self.format, self.b)
+        a, b = unpack(pipe, "a", self.format, self.a), unpack(pipe, "b", self.b_format, self.b)
         width = self.result.precision + ROUNDING_BITS
-        product = multiply(pipe, a, b, self.format, self.result, width)
+        product = multiply(
+            pipe, a, b, self.result.bias - self.format.bias - self.b_format.bias, width
+        )
         return {"y": rounded(pipe, self.result, product)}
 
 
-def multiply(
-    pipe: Pipeline, a: Number, b: Number, fmt: Format, result: Format, width: int
-) -> Number:
-    """The product to ``width`` bits, with ``result``'s bias. Cuts the pipeline twice."""
-    rebias = result.bias - 2 * fmt.bias + 1
+def multiply(pipe: Pipeline, a: Number, b: Number, rebias: int, width: int) -> Number:
+    """The product to ``width`` bits, its exponent raised by ``rebias``. Cuts the pipeline twice."""
     sign = pipe.wire("product_sign", a.sign ^ b.sign)
     special = pipe.wire("product_special", a.special | b.special)
     nan = pipe.wire("product_nan", a.nan | b.nan | (a.special & b.zero) | (b.special & a.zero))
-    scale = pipe.wire("product_scale", a.scale + b.scale + rebias)
+    scale = pipe.wire("product_scale", a.scale + b.scale + (rebias + 1))
     product = pipe.wire("product", a.significand * b.significand)
     pipe.cut()
     exponent, significand = normalise(
@@ -50,7 +57,7 @@ def multiply(
         "product",
         pipe.now(product),
         pipe.now(scale),
-        lowest_scale=2 + rebias,
+        lowest_scale=3 + rebias,
         width=width,
         late_steps=2,
     )

@@ -8,6 +8,7 @@ class Pipeline:
     """Names each value in the stage that computes it, and registers it for later stages.
 
     The registers have no reset: a valid bit beside them says when they mean something.
+    ``wire`` and ``now`` add statements to the module, so call them outside any ``m.If``.
     """
 
     def __init__(self, m: Module) -> None:

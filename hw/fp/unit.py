@@ -36,10 +36,17 @@ class Unit(wiring.Component):
             | {"out_valid": Out(1), "y": Out(result.width), **outputs}
         )
 
+    @property
+    def formats(self) -> tuple[Format, ...]:
+        return (self.format,) if self.result == self.format else (self.format, self.result)
+
+    @property
+    def module_name(self) -> str:
+        return "_".join((self.operation, *(fmt.name for fmt in self.formats)))
+
     def shared(self) -> Shared[Self]:
         """This unit as an instance of the one Verilog module for its operation and formats."""
-        formats = dict.fromkeys((self.format.name, self.result.name))
-        return Shared("_".join((self.operation, *formats)), self)
+        return Shared(self.module_name, self)
 
     def datapath(self, pipe: Pipeline) -> dict[str, Signal]:
         """Build the stages, and return the wire for each result port's register."""

@@ -4,8 +4,8 @@ import numpy as np
 
 from kvloom.model.fp.curve import evaluate, slot, tabulate
 from kvloom.model.fp.number import decode, encode, infinity, nan, split
-from kvloom.model.jit import kernel
-from kvloom.spec.curves import exp2_curve, exp_scaling
+from kvloom.model.jit import inlined, kernel
+from kvloom.spec.curves import Scaling, exp2_curve, exp_scaling
 from kvloom.spec.fp import FORMATS, Format
 
 _SIZES, _ROWS = tabulate(exp2_curve)
@@ -19,11 +19,20 @@ def exp(fmt: Format, a: int) -> int:
     if size > infinity(fmt):
         return nan(fmt)
     bits, index_bits = _SIZES[slot(fmt)]
-    range_bits, log2_e, log2_e_bits = _SCALINGS[slot(fmt)]
-    digits, power = decode(fmt, size)
-    if power + fmt.fraction_bits >= range_bits:
+    range_bits, factor, factor_bits, point_bits = _SCALINGS[slot(fmt)]
+    fits, power = to_fixed(fmt, a, Scaling(range_bits, factor, factor_bits, point_bits))
+    if not fits:
         return 0 if negative else infinity(fmt)
-    fixed = digits * log2_e >> min(log2_e_bits - bits - power, 63)
-    fixed = -fixed if negative else fixed
-    whole, fraction = fixed >> bits, fixed & (1 << bits) - 1
+    whole, fraction = power >> bits, power & (1 << bits) - 1
     return encode(fmt, False, evaluate(_ROWS[slot(fmt)], fraction, bits - index_bits), whole - bits)
+
+
+@inlined
+def to_fixed(fmt: Format, a: int, scaling: Scaling) -> tuple[bool, int]:
+    """Whether ``a`` is in range and, if so, its scaled value, cut towards zero."""
+    negative, size = split(fmt, a)
+    digits, power = decode(fmt, size)
+    if power + fmt.fraction_bits >= scaling.range_bits:
+        return False, 0
+    fixed = digits * scaling.factor >> min(scaling.factor_bits - scaling.point_bits - power, 63)
+    return True, -fixed if negative else fixed
