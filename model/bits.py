@@ -6,9 +6,11 @@ import numpy as np
 from numba.core import types
 from numba.extending import intrinsic, overload
 
-from kvloom.model.jit import inlined
+from kvloom.model.jit import fragment
 
 _WORD = (1 << 64) - 1
+NEVER, NOT_YET = 1 << 62, -(1 << 62)
+"""Timestamps later, and earlier, than any cycle."""
 
 
 def lowest_bit(word: int) -> int:
@@ -37,19 +39,19 @@ overload(lowest_bit, inline="always")(lambda word: lambda word: _cttz(word))  # 
 overload(bit_count, inline="always")(lambda word: lambda word: _ctpop(word))  # type: ignore
 
 
-@inlined
+@fragment
 def bit(position: int) -> int:
     """A signed word with bit ``position mod 64`` set."""
     return np.int64(1) << (position & 63)  # type: ignore
 
 
-@inlined
+@fragment
 def add_member(members: np.ndarray, index: int) -> None:
     """Put ``index`` in a set that is held as an array of words."""
     members[index >> 6 & 0xFF] |= bit(index)
 
 
-@inlined
+@fragment
 def copy_words(target: np.ndarray, source: np.ndarray) -> None:
     for i in range(len(target)):
         target[i] = source[i]

@@ -9,11 +9,13 @@ from typing import Any, TypeVar, cast
 
 import numba
 from numba.core import config as numba_config
+from numba.extending import register_jitable
 
 from kvloom.spec.files import cache_dir
 from kvloom.spec.sources import source_digest
 
 F = TypeVar("F", bound=Callable[..., Any])
+_COMMON: dict[str, Any] = {"error_model": "numpy"}
 
 
 def _jit(function: F, **options: Any) -> F:
@@ -21,7 +23,9 @@ def _jit(function: F, **options: Any) -> F:
     before = config.CACHE_DIR
     config.CACHE_DIR = str(cache_dir("numba", source_digest(function.__module__)))
     try:
-        return cast(F, numba.njit(cache=True, error_model="numpy", **options)(function))
+        return cast(
+            F, numba.njit(cache=True, no_cfunc_wrapper=True, **_COMMON, **options)(function)
+        )
     finally:
         config.CACHE_DIR = before
 
@@ -42,3 +46,11 @@ def kernel(function: F) -> F:
 def inlined(function: F) -> F:
     """A ``kernel`` that is merged into its compiled callers."""
     return _jit(function, _nrt=False, forceinline=True)
+
+
+def fragment(function: F) -> F:
+    """Like ``inlined``, but Python callers get the plain function.
+
+    Building no entry from Python halves the compile time of functions that take many arrays.
+    """
+    return cast(F, register_jitable(_nrt=False, forceinline=True, **_COMMON)(function))

@@ -41,6 +41,20 @@ def width_of(fields: Fields) -> int:
     return sum(width for _, width in fields)
 
 
+def shift_of(fields: Fields, name: str) -> int:
+    """The position of a field's lowest bit."""
+    return width_of(fields[: [field for field, _ in fields].index(name)])
+
+
+def pack(fields: Fields, **values: int) -> int:
+    """Join named values into one number; fields left out are zero."""
+    return sum(int(value) << shift_of(fields, name) for name, value in values.items())
+
+
+def unpack(fields: Fields, value: int) -> dict[str, int]:
+    return {name: value >> shift_of(fields, name) & (1 << width) - 1 for name, width in fields}
+
+
 def neighbour(mesh: Size, node: int, port: int) -> int | None:
     """The node beyond ``port``, or None at the edge of the mesh."""
     x, y = node % mesh.width + STEPS[port][0], node // mesh.width + STEPS[port][1]

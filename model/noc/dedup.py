@@ -4,8 +4,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from kvloom.model.bits import bit, records
-from kvloom.model.jit import inlined, kernel
+from kvloom.model.bits import NOT_YET, bit, records
+from kvloom.model.jit import fragment, kernel
 from kvloom.model.noc.flit import MULTICAST, Pool, dest_word, handle_of
 from kvloom.spec.noc import MAX_BLOOM_BITS, MAX_SIDE, MAX_TAGS, MeshParams, bloom_taps
 
@@ -34,7 +34,7 @@ def new_dedups(params: MeshParams, count: int) -> Dedups:
     tables.entries = params.tags
     tables.period = tables.turn_at = params.bloom_cycles
     tables.bloom_words = -(-params.bloom_bits // 64) if params.bloom else 0
-    tables.filtered_at = -1
+    tables.filtered_at = NOT_YET
 
     tags = np.arange(256, dtype=np.uint64) << np.arange(0, 64, 8, dtype=np.uint64)[:, None]
     hashes = np.zeros(tags.shape, np.int32)
@@ -56,7 +56,7 @@ def _age(table: Any, now: int) -> None:
         table.bloom_old[word], table.bloom_young[word] = table.bloom_young[word] & keep, 0
 
 
-@inlined
+@fragment
 def _in_bloom(table: Any, index: int) -> int:
     return (table.bloom_young[index >> 6] | table.bloom_old[index >> 6]) >> (index & 63) & 1
 
@@ -76,7 +76,7 @@ def _trim(table: Any, entry: int, pool: Pool, flit: int) -> int:
     return flit if fresh else 0
 
 
-@inlined
+@fragment
 def check(dedups: Dedups, node: int, now: int, pool: Pool, flit: int) -> int:
     """The flit less the destinations already served, or 0 if it has none left."""
     table, tag = dedups.tables[node], pool.tags[handle_of(flit)]

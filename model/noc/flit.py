@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from kvloom.model.bits import bit, bit_count, lowest_bit
-from kvloom.model.jit import inlined
+from kvloom.model.jit import fragment
 
 PLACE = 0xFFF
 DEST_SHIFT = 12
@@ -45,22 +45,22 @@ def new_pool(size: int, nodes: int, payload_bits: int) -> Pool:
     )
 
 
-@inlined
+@fragment
 def handle_of(flit: int) -> int:
     return flit >> HANDLE_SHIFT & 0xFFFFFF
 
 
-@inlined
+@fragment
 def vn_of(flit: int) -> int:
     return flit >> VN_SHIFT & 1
 
 
-@inlined
+@fragment
 def kind_of(flit: int) -> int:
     return flit >> KIND_SHIFT & KINDS - 1
 
 
-@inlined
+@fragment
 def unicast(pool: Pool, dest: int, flags: int, tag: int) -> int:
     handle = pool.free[pool.free[0] & 0xFFFFFF] & 0xFFFFFF
     pool.free[0] -= 1
@@ -68,7 +68,7 @@ def unicast(pool: Pool, dest: int, flags: int, tag: int) -> int:
     return handle << HANDLE_SHIFT | flags | dest << DEST_SHIFT
 
 
-@inlined
+@fragment
 def multicast(pool: Pool, dests: np.ndarray, flags: int, tag: int) -> int:
     """A flit for the set ``dests``. A set of one becomes a unicast, which routes faster."""
     count = last = 0
@@ -84,7 +84,7 @@ def multicast(pool: Pool, dests: np.ndarray, flags: int, tag: int) -> int:
     return flit
 
 
-@inlined
+@fragment
 def dest_word(pool: Pool, flit: int, word: int) -> int:
     """Sixty-four bits of the flit's destination mask."""
     if flit & MULTICAST:

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from kvloom.model.bits import bit, lowest_bit, records
-from kvloom.model.jit import inlined, kernel
+from kvloom.model.jit import fragment, kernel
 from kvloom.model.noc.flit import TAIL, Pool, dest_word, handle_of
 from kvloom.model.noc.sources import SERIAL_SHIFT
 from kvloom.spec.noc import VNS
@@ -43,7 +43,7 @@ def new_ledger(nodes: int) -> Ledger:
     return Ledger(flows(), flows(), np.zeros((VNS, nodes), np.int64), np.zeros(1, np.int64))
 
 
-@inlined
+@fragment
 def _enter(flows: Any, tag: int, dest: int) -> None:
     flow, serial = flows[tag >> 8 & 1, tag & 0xFF, dest], tag >> SERIAL_SHIFT
     if serial == flow.serial:

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from kvloom.model.bits import add_member, bit, lowest_bit, records
-from kvloom.model.jit import inlined, kernel
+from kvloom.model.jit import fragment, kernel
 from kvloom.model.noc import dedup
 from kvloom.model.noc.dedup import Dedups, new_dedups
 from kvloom.model.noc.flit import (
@@ -97,25 +97,25 @@ def new_network(params: MeshParams) -> Network:
     )
 
 
-@inlined
+@fragment
 def node_of(flit: int) -> int:
     """The router at which a listed flit arrives or is ejected."""
     return (flit & PLACE) >> 4
 
 
-@inlined
+@fragment
 def can_inject(net: Network, node: int, vn: int) -> bool:
     return net.routers[node & INDEX].room[vn & 1] > 0
 
 
-@inlined
+@fragment
 def allow(net: Network, node: int, vn: int, ready: bool) -> None:
     """Set the tile's ``eject.ready`` for this cycle and those after it."""
     router = net.routers[node & INDEX]
     router.credits[vn] = router.credits[vn] & ~1 | ready
 
 
-@inlined
+@fragment
 def inject(net: Network, node: int, flit: int) -> None:
     """Hand the router a flit: at most one a cycle, and only if ``can_inject``."""
     state, router, vn = net.state[0], net.routers[node & INDEX], vn_of(flit)
@@ -130,7 +130,7 @@ def inject(net: Network, node: int, flit: int) -> None:
     state.injected += 1
 
 
-@inlined
+@fragment
 def _choose_moves(net: Network) -> int:
     """List this cycle's crossbar moves: the output's channel, then the input, one-hot."""
     count = 0
@@ -151,7 +151,7 @@ def _choose_moves(net: Network) -> int:
     return count
 
 
-@inlined
+@fragment
 def _route(net: Network, node: int, port: int, flit: int) -> int:
     if not flit & MULTICAST:
         return net.routes.towards[node, flit >> DEST_SHIFT & 0xFF]
@@ -163,7 +163,7 @@ def _route(net: Network, node: int, port: int, flit: int) -> int:
     return route & net.routes.turns[port]
 
 
-@inlined
+@fragment
 def _land(net: Network) -> None:
     """Flits and credits reach the far ends of their links."""
     state = net.state[0]
@@ -185,7 +185,7 @@ def _land(net: Network) -> None:
         net.routers[channel >> 4].credits[channel & 1] += 1 << LANE * (channel >> 1 & 7)
 
 
-@inlined
+@fragment
 def _make_moves(net: Network, count: int) -> None:
     """Flits cross the crossbars. One that has reached all its outputs leaves its queue."""
     state = net.state[0]

@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from kvloom.model.bits import records
-from kvloom.model.jit import inlined
+from kvloom.model.bits import NOT_YET, records
+from kvloom.model.jit import fragment
 from kvloom.spec.noc import PORT_NAMES, VNS
 
 PORTS = len(PORT_NAMES)
@@ -37,24 +37,24 @@ def new_routers(count: int, depth: int) -> Any:
     )
     routers.credits = depth * (EACH - 1) + 1
     routers.room = depth
-    routers.dropped_at = -1
+    routers.dropped_at = NOT_YET
     return routers
 
 
-@inlined
+@fragment
 def busy_lanes(word: int) -> int:
     """A one in each lane that is not zero, for lanes below 64."""
     return word + 63 * EACH >> 6 & EACH
 
 
-@inlined
+@fragment
 def _any_lane(word: int) -> int:
     """The inputs that appear in any lane."""
     word |= word >> 2 * LANE
     return (word | word >> LANE | word >> 4 * LANE) & INPUTS
 
 
-@inlined
+@fragment
 def allocate(router: Any) -> tuple[int, int]:
     """Decide this cycle's moves. Returns each output's winning input, one-hot in its lane, and a
     one in the lanes whose winner is on network 1."""
@@ -84,3 +84,12 @@ def allocate(router: Any) -> tuple[int, int]:
     router.credits[0] -= use0 & ~1
     router.credits[1] -= use1 & ~1
     return winners, use1
+
+
+@fragment
+def occupancy(router: Any, depth: int) -> int:
+    """Flits of network 1 for which credits are outstanding."""
+    spent = 0
+    for output in range(1, PORTS):
+        spent += depth - (router.credits[1] >> LANE * output & 63)
+    return spent

@@ -10,14 +10,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from kvloom.model.bits import add_member, bit_count, lowest_bit, records, to_words
-from kvloom.model.jit import inlined, kernel
+from kvloom.model.bits import NEVER, add_member, bit_count, lowest_bit, records, to_words
+from kvloom.model.jit import fragment, kernel
 from kvloom.model.noc.flit import DEDUP, TAIL, VN_SHIFT, Pool, handle_of, multicast, unicast
 from kvloom.model.noc.patterns import RANDOM, destinations
 from kvloom.spec.noc import MAX_SIDE, VNS
 from kvloom.spec.traffic import NocParams
 
-NEVER = 1 << 62
 PATTERN, SOAK, SCRIPT = range(3)
 SOAK_LONGEST = 24
 """A soak's worms are up to this many flits: three times the default buffer."""
@@ -78,7 +77,7 @@ def new_sources(
     return sources
 
 
-@inlined
+@fragment
 def _draw(sources: Sources) -> int:
     """Thirty-two random bits, by SplitMix64. NumPy's generators cost more than a flit's hop."""
     sources.random[0] += np.uint64(0x9E3779B97F4A7C15)
@@ -88,7 +87,7 @@ def _draw(sources: Sources) -> int:
     return np.int64(z >> np.uint64(32))  # type: ignore
 
 
-@inlined
+@fragment
 def _below(sources: Sources, limit: int) -> int:
     return _draw(sources) * limit >> 32
 
@@ -122,7 +121,7 @@ def _soak_packet(sources: Sources, head: Any) -> None:
     head.serial -= repeats
 
 
-@inlined
+@fragment
 def _next_packet(sources: Sources, node: int, vn: int, previous: int) -> None:
     setup = sources.setup[0]
     head = sources.heads[vn * setup.nodes + node & 0xFFF]
@@ -160,7 +159,7 @@ def _start(sources: Sources) -> None:
             _next_packet(sources, node, vn, -1)
 
 
-@inlined
+@fragment
 def next_flit(sources: Sources, pool: Pool, node: int, vn: int, now: int) -> int:
     """Take a flit from a source that is due. From ``stop_at`` on, a source ends with its packet."""
     setup = sources.setup[0]

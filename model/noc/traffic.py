@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from kvloom.model.bits import records
-from kvloom.model.jit import inlined, kernel
+from kvloom.model.bits import NEVER, records
+from kvloom.model.jit import fragment, kernel
 from kvloom.model.noc.flit import handle_of
 from kvloom.model.noc.ledger import Ledger, new_ledger, note_received, note_sent
 from kvloom.model.noc.mesh import (
@@ -20,7 +20,7 @@ from kvloom.model.noc.mesh import (
     node_of,
 )
 from kvloom.model.noc.patterns import distances
-from kvloom.model.noc.sources import ENDS_PACKET, NEVER, Packet, Sources, new_sources, next_flit
+from kvloom.model.noc.sources import ENDS_PACKET, Packet, Sources, new_sources, next_flit
 from kvloom.spec.noc import MAX_TAG_BITS
 from kvloom.spec.traffic import NocParams
 
@@ -56,7 +56,7 @@ def new_traffic(
     )
 
 
-@inlined
+@fragment
 def _receive(t: Traffic, now: int) -> None:
     totals, net = t.totals[0], t.net
     packets = latency = distance = 0
@@ -75,7 +75,7 @@ def _receive(t: Traffic, now: int) -> None:
     totals.distance += distance
 
 
-@inlined
+@fragment
 def _send(t: Traffic, now: int) -> int:
     """Inject a flit at each tile that can; the two networks take turns to have first call."""
     due, count = t.sources.due, 0

@@ -1,0 +1,174 @@
+"""The bench of ``router``: it plays the four neighbours and the tile, at one place after another."""
+
+import random
+from collections import Counter
+from collections.abc import Mapping
+
+import numpy as np
+
+from kvloom.model.noc.mesh import is_empty, new_network
+from kvloom.model.noc.router import occupancy
+from kvloom.model.noc.wires import BACK, FLIT, VALID, drive_links, step_tiles
+from kvloom.sim.bench import Bench, BenchError
+from kvloom.sim.benches.links import LinkProbes, port_wires, rows
+from kvloom.sim.benches.mesh import SINK_CHANCES
+from kvloom.sim.benches.packets import Flit, PacketSource, Scoreboard, Weather, members
+from kvloom.sim.frame import Frame, Wire
+from kvloom.spec.noc import (
+    EAST,
+    LOCAL,
+    NORTH,
+    OPPOSITE,
+    PORT_NAMES,
+    SOUTH,
+    TURNS,
+    VNS,
+    WEST,
+    MeshParams,
+    bits_for,
+    neighbour,
+)
+
+PORTS = range(len(PORT_NAMES))
+STAY_CYCLES = 300
+INCOMING = ("inject", *(f"{side}_in" for side in PORT_NAMES[1:]))
+OUTGOING = ("eject", *(f"{side}_out" for side in PORT_NAMES[1:]))
+
+
+class RouterBench(Bench):
+    """The twin is one router of a golden mesh whose links the bench has taken over."""
+
+    def __init__(self, params: MeshParams, seed: int) -> None:
+        self.params, self.rng = params, random.Random(seed)
+        driven, shown = [], []
+        for port, into, out_of in zip(PORTS, INCOMING, OUTGOING, strict=True):
+            back, where = "credit" if port else "ready", f"{PORT_NAMES[port]} port"
+            driven += port_wires(params.flit_fields, into, f"{out_of}_{back}", where)
+            shown += port_wires(params.flit_fields, out_of, f"{into}_{back}", where)
+        place = [Wire("x", bits_for(params.mesh.width)), Wire("y", bits_for(params.mesh.height))]
+        status = [
+            Wire("occupancy", bits_for(4 * params.depth + 1)),
+            Wire("dropped"),
+            Wire("filtered"),
+        ]
+        self.inputs, self.outputs = Frame(driven + place), Frame(shown + status)
+        self.driven = rows(self.inputs, driven, len(PORTS))
+        self.shown = rows(self.outputs, shown, len(PORTS))
+
+        self.links = LinkProbes(params, "router")
+        self.links.attach(Frame(self.links.wires))
+        self.tiles_driven = np.zeros((params.mesh.nodes, self.driven.shape[1]), np.int64)
+        self.tiles_shown = np.zeros_like(self.tiles_driven)
+        self.dropped = np.zeros(params.mesh.nodes, np.int64)
+        self.counts: Counter[str] = Counter()
+        self.offering = True
+
+    def reset(self) -> None:
+        self.net, self.board = new_network(self.params), Scoreboard()
+        self.credits = [[self.params.depth] * VNS for _ in PORTS]
+        self.owed = [[0] * VNS for _ in PORTS]
+        self.sinks = [[Weather(self.rng, SINK_CHANCES) for _ in range(VNS)] for _ in PORTS]
+        self.node = 0
+        self._move(self.params.mesh.nodes // 2 + self.params.mesh.width // 2)
+
+    def _move(self, node: int) -> None:
+        """Carry the empty router, arbiters and tag table included, to another place."""
+        mesh, tables = self.params.mesh, self.net.dedups.tables
+        node %= mesh.nodes
+        self.net.routers[node], tables[node] = self.net.routers[self.node], tables[self.node]
+        self.tiles_driven[:] = 0
+        self.node, self.stay = node, STAY_CYCLES
+        self.beyond = [0] * len(PORTS)
+        for dest in range(mesh.nodes):
+            dx, dy = dest % mesh.width - node % mesh.width, dest // mesh.width - node // mesh.width
+            way = (
+                EAST if dx > 0 else WEST if dx < 0 else SOUTH if dy > 0 else NORTH if dy else LOCAL
+            )
+            self.beyond[way] |= 1 << dest
+        self.ahead = [sum(self.beyond[way] for way in TURNS[port]) for port in PORTS]
+        self.far = [neighbour(mesh, node, port) for port in PORTS]
+        self.sources = [
+            PacketSource(self.params, self.rng, [] if far is None else list(members(ahead)))
+            for far, ahead in zip(self.far, self.ahead, strict=True)
+        ]
+
+    def step(self) -> None:
+        if self.stay <= 0 and self.offering and self.idle:
+            self._move(self.rng.randrange(self.params.mesh.nodes))
+        self.stay -= 1
+        self.inputs["y"], self.inputs["x"] = divmod(self.node, self.params.mesh.width)
+        offers = [self._drive(port) for port in PORTS]
+        self._step_twin()
+        for port, flit in enumerate(offers):
+            back = int(self.shown[port, BACK])
+            if flit and (port != LOCAL or back >> flit.vn & 1):
+                self.sources[port].take(flit)
+                self.board.sent(port, flit, flit.dests & self.ahead[port], port == LOCAL)
+            for vn in range(VNS):
+                self.credits[port][vn] += back >> vn & 1
+            if self.shown[port, VALID]:
+                self._receive(port, Flit.of(self.params, self.outputs[f"{OUTGOING[port]}_flit"]))
+        self.counts.update(dropped=self.outputs["dropped"], filtered=self.outputs["filtered"])
+
+    def _drive(self, port: int) -> Flit | None:
+        flit = self.sources[port].offer(self.offering and self.stay > 0)
+        back = [bool(sink) for sink in self.sinks[port]]
+        if port != LOCAL:
+            if flit and not self.credits[port][flit.vn]:
+                flit = None
+                self.counts["stalled_offers"] += 1
+            if flit:
+                self.credits[port][flit.vn] -= 1
+            if flit and flit.dests.bit_count() > 1:  # Other branches' destinations ride along.
+                behind = self.rng.getrandbits(self.params.mesh.nodes) & ~self.ahead[port]
+                flit = flit._replace(dests=flit.dests | behind)
+            for vn in range(VNS):
+                back[vn] &= self.owed[port][vn] > 0
+                self.owed[port][vn] -= back[vn]
+        self.driven[port, :FLIT] = flit is not None, back[0] | back[1] << 1
+        if flit:
+            self.inputs[f"{INCOMING[port]}_flit"] = flit.bits(self.params)
+        return flit
+
+    def _step_twin(self) -> None:
+        net, node, links = self.net, self.node, self.links
+        links.show(net)
+        self.shown[:] = 0
+        for port, far in enumerate(self.far):
+            if port != LOCAL and far is not None:
+                self.shown[port] = links.rows[links.row_of[8 * far + OPPOSITE[port]]]
+                self.shown[port, BACK] = links.rows[links.row_of[8 * node + port], BACK]
+        self.outputs["occupancy"] = occupancy(net.routers[node], self.params.depth)
+        self.outputs["filtered"] = net.dedups.tables[node].filtered_at == net.state[0].now - 1
+        drive_links(net, links.wiring, node, self.driven[1:])
+        self.tiles_driven[node] = self.driven[LOCAL]
+        step_tiles(net, links.wiring, self.tiles_driven, self.tiles_shown, self.dropped)
+        self.shown[LOCAL] = self.tiles_shown[node]
+        self.outputs["dropped"] = self.dropped[node]
+
+    def _receive(self, port: int, flit: Flit) -> None:
+        self.progress += 1
+        self.board.left_by(port, flit)
+        if port != LOCAL:
+            self.owed[port][flit.vn] += 1
+            if self.owed[port][flit.vn] > self.params.depth:
+                raise BenchError(f"the {PORT_NAMES[port]} output sent a flit without a credit")
+        if not flit.dests & self.beyond[port]:
+            raise BenchError(
+                f"a flit left by the {PORT_NAMES[port]} port, where it has no business"
+            )
+        for dest in members(flit.dests & self.beyond[port]):
+            self.board.received(dest, flit)
+
+    def drain(self) -> None:
+        self.offering = False
+
+    @property
+    def idle(self) -> bool:
+        settled = not any(map(any, self.owed)) and not self.net.state[0].crediting
+        return settled and all(source.spent for source in self.sources) and is_empty(self.net)
+
+    def finish(self) -> Mapping[str, int]:
+        if self.board.waiting:
+            raise BenchError(f"{self.board.waiting} flits never left the router")
+        return {"forwarded": self.progress, **self.counts}
