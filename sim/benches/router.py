@@ -1,4 +1,4 @@
-"""The bench of ``router``: it plays the four neighbours and the tile, at one place after another."""
+"""The bench of ``router``: it plays the neighbours and the tile, at one place after another."""
 
 import random
 from collections import Counter

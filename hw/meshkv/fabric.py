@@ -1,0 +1,124 @@
+"""The KV fabric: a mesh with TaKV, a home and a requester at every tile."""
+
+from typing import Any
+
+from amaranth import Cat, Module, Signal
+from amaranth.lib import wiring
+from amaranth.lib.wiring import In, Out
+
+from kvloom.hw.hierarchy import Shared
+from kvloom.hw.meshkv.home import Home
+from kvloom.hw.meshkv.requester import Requester
+from kvloom.hw.meshkv.streams import (
+    block_of,
+    chunk_words,
+    expose,
+    handshake,
+    hear,
+    memory_reads,
+    share_injection,
+)
+from kvloom.hw.meshkv.takv import Takv
+from kvloom.hw.noc.link import layout, local_port
+from kvloom.hw.noc.mesh import add_routers
+from kvloom.spec.fabric import FabricParams
+from kvloom.spec.noc import bits_for
+
+
+def tile_ports(params: FabricParams) -> dict[str, wiring.Member]:
+    request = handshake(address=layout(params.address_fields), group=range(params.mesh.nodes + 1))
+    return {
+        "request": In(request),
+        "response": Out(chunk_words(params)),
+        "memory": Out(memory_reads(params)),
+        "resend": In(1),
+        "merged": Out(1),
+        "discarded": Out(1),
+    }
+
+
+class Endpoint(wiring.Component):
+    """All of a fabric tile but its router."""
+
+    tile: Signal
+    inject: Any
+    eject: Any
+    request: Any
+    response: Any
+    memory: Any
+    resend: Signal
+    merged: Signal
+    discarded: Signal
+
+    def __init__(self, params: FabricParams) -> None:
+        self.params = params
+        port = local_port(params.mesh_params)
+        network = {"tile": In(bits_for(params.mesh.nodes)), "inject": Out(port), "eject": In(port)}
+        super().__init__(network | tile_ports(params))
+
+    def elaborate(self, platform: Any) -> Module:
+        m, p = Module(), self.params
+        m.submodules.takv = takv = Takv(p, swaps=0)
+        m.submodules.home = home = Home(p)
+        m.submodules.requester = requester = Requester(p, note_bits=0)
+        asked, answer = requester.request, requester.response
+        wiring.connect(m, home.memory, wiring.flipped(self.memory))
+        hear(m, home.arrival, self.eject)
+        hear(m, requester.arrival, self.eject)
+        share_injection(m, self.inject, [requester.offer, home.offer])
+        m.d.comb += [
+            # Data has reserved space; with fetches on network 1, so have they.
+            self.eject.ready.eq(Cat(home.has_room, 1)),
+            takv.block.eq(block_of(self.request.address)),
+            requester.tile.eq(self.tile),
+            asked.valid.eq(self.request.valid),
+            asked.address.eq(self.request.address),
+            asked.group.eq(self.request.group),
+            asked.home.eq(takv.home),
+            self.request.ready.eq(asked.ready),
+            self.response.valid.eq(answer.valid),
+            self.response.address.eq(answer.address),
+            self.response.index.eq(answer.index),
+            self.response.word.eq(answer.word),
+            answer.ready.eq(self.response.ready),
+            home.resend.eq(self.resend),
+            self.merged.eq(home.merged),
+            self.discarded.eq(requester.discarded),
+        ]
+        return m
+
+
+class Fabric(wiring.Component):
+    """Any tile asks for a chunk of the KV cache, and gets its words from the tile that holds it.
+
+    Tile `x + width * y` is in column x and row y; (0, 0) is the north-west corner. Whatever has
+    `valid` and `ready` passes in a cycle in which both are high. An `address` is, from its lowest
+    bit up: `chunk`, `is_v`, `kv_head`, `segment`, `layer`, `owner` (the stream, or `batch` for a
+    shared prefix).
+
+    Ports:
+        tileN_request: A chunk to fetch. `group` is the number of tiles, this one included, that
+            will ask for it at about this time; its home waits for them and sends it once.
+        tileN_response: The words of each requested chunk, in the order asked.
+        tileN_memory_read, tileN_memory_data: This tile's share of the cache. Answer each read
+            with the chunk's words, in order, no sooner than the next cycle.
+        tileN_resend: Sends the word that leaves now twice, to test duplicate suppression. Tie low.
+        tileN_merged: A fetch joined another's job at this home.
+        tileN_discarded: A duplicate reached this tile and was thrown away.
+    """
+
+    def __init__(self, params: FabricParams) -> None:
+        self.params = params
+        tile = wiring.Signature(tile_ports(params))
+        super().__init__({f"tile{index}": Out(tile) for index in range(params.mesh.nodes)})
+
+    def elaborate(self, platform: Any) -> Module:
+        m = Module()
+        for index, router in enumerate(add_routers(m, self.params.mesh_params)):
+            endpoint = Endpoint(self.params)
+            m.submodules[f"endpoint{index}"] = Shared("endpoint", endpoint)
+            m.d.comb += endpoint.tile.eq(index)
+            wiring.connect(m, endpoint.inject, router.inject)
+            wiring.connect(m, router.eject, endpoint.eject)
+            expose(m, getattr(self, f"tile{index}"), endpoint)
+        return m
