@@ -1,7 +1,5 @@
 """Turning a kernel into the sequencer's steps, with its moves hidden behind its MACs."""
 
-from collections import defaultdict
-
 import numpy as np
 
 from kvloom.model.pim.mapping import Gemv, Kernel, Pass, columns_needed, even_parts, passes
@@ -13,9 +11,10 @@ from kvloom.spec.pim.commands import STEP, Load, Unload
 Step = dict[str, int]
 
 
-def compile_kernel(params: ChannelParams, kernel: Kernel) -> Records:
-    """The steps for one channel, whose banks hold the kernel's data from column 0 on."""
-    needed = columns_needed(params, kernel)
+def compile_kernel(params: ChannelParams, kernel: Kernel, *, first_row: int = 0) -> Records:
+    """The steps for one channel, whose banks hold the kernel's data from ``first_row`` on."""
+    base = first_row * params.unit_columns
+    needed = base + columns_needed(params, kernel)
     if needed > params.depth:
         rows = -(-needed // params.unit_columns)
         raise InputError(f"{kernel} needs {rows:,} rows in each bank; set rows to that or more")
@@ -23,7 +22,7 @@ def compile_kernel(params: ChannelParams, kernel: Kernel) -> Records:
         raise InputError(f"{kernel} overflows the softmax buffer; raise max_context")
     builder = _Builder(params, kernel)
     for burst in passes(params, kernel):
-        builder.add(burst)
+        builder.add(burst._replace(address=base + burst.address))
     return builder.finish()
 
 
@@ -64,14 +63,9 @@ class _Builder:
 
     def finish(self) -> Records:
         self._append()
-        columns: dict[str, dict[int, int]] = defaultdict(dict)
-        for index, step in enumerate(self.steps):
-            for name, value in step.items():
-                if value:
-                    columns[name][index] = value
         program = np.zeros(len(self.steps), STEP_TYPE)
         for name, _ in STEP:
-            program[name][list(columns[name])] = list(columns[name].values())
+            program[name] = [step.get(name, 0) for step in self.steps]
         return program
 
     def _start_early(self, burst: Pass, count: int) -> None:

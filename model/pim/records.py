@@ -5,7 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from kvloom.spec.pim.commands import COLUMN_COMMAND, STEP, Fields
+from kvloom.spec.noc import Fields
+from kvloom.spec.pim.commands import COLUMN_COMMAND, STEP
 
 Record = Any
 Records = np.ndarray[Any, Any]
@@ -33,3 +34,8 @@ def pack(fields: Fields, record: Record) -> int:
         assert 0 <= value < 1 << width, f"{name} = {value} needs more than {width} bits"
         bits = bits << width | value
     return bits
+
+
+def pack_lanes(lanes: Records, width: int) -> int:
+    """Bit patterns of ``width`` bits as one word, the first lowest."""
+    return int.from_bytes(lanes.astype(f"<u{width // 8}").tobytes(), "little")

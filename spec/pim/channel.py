@@ -54,8 +54,9 @@ class ChannelParams(TimingParams, BankParams):
     max_context: Count = param(
         1024, "scores of one head that the softmax buffer holds", unit="tokens", ge=1, le=1 << 24
     )
-    tensors: Path | None = param(
-        None, "for cosim: an .npz file of w and x, or q, k and v, to run before random kernels"
+    gemv: Path | None = param(None, "for cosim: an .npz of w[rows, cols] and x[tokens, cols]")
+    attention: Path | None = param(
+        None, "for cosim: an .npz of q[heads, dim], and k and v [kv_heads, tokens, dim]"
     )
 
     @model_validator(mode="after")
@@ -114,10 +115,14 @@ class ChannelParams(TimingParams, BankParams):
         return self.group_latency + 1 + COMPARE_LATENCY * levels
 
     @property
+    def pseudo_channel_latency(self) -> int:
+        """From an MVSB to the outputs of the pseudo-channel accumulators."""
+        return self.group_latency + ADD_LATENCY * tree_levels(self.groups)
+
+    @property
     def sum_latency(self) -> int:
         """From an MVSB to its sum over the whole channel."""
-        levels = tree_levels(self.groups) + tree_levels(self.pseudo_channels)
-        return self.group_latency + ADD_LATENCY * levels
+        return self.pseudo_channel_latency + ADD_LATENCY * tree_levels(self.pseudo_channels)
 
     @property
     def drain(self) -> int:

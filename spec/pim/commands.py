@@ -2,6 +2,8 @@
 
 from enum import IntEnum
 
+from kvloom.spec.noc import Fields
+
 
 class Kind(IntEnum):
     """Commands, named as in AttAcc. The first three use the row bus, the others the column bus."""
@@ -34,9 +36,6 @@ class Load(IntEnum):
     PROBABILITIES = 2  # By MVGB, to the first FPU, adding to the softmax's denominator.
     PROBABILITIES_AGAIN = 3  # The same, leaving the denominator as it is.
 
-
-Fields = tuple[tuple[str, int], ...]
-"""Names and widths, from the lowest bit up."""
 
 STEP: Fields = (
     # A burst of MACs over consecutive columns.
@@ -88,7 +87,3 @@ COLUMN_COMMAND: Fields = (
     ("valid", 9),
 )
 """Fields that a command does not use are zero."""
-
-
-def width(fields: Fields) -> int:
-    return sum(bits for _, bits in fields)

@@ -1,0 +1,121 @@
+"""``pim-bank``: DRAM banks with the FPUs that share their column latch."""
+
+from typing import Any
+
+from amaranth import Cat, Module, Signal
+from amaranth.lib import memory, wiring
+from amaranth.lib.wiring import In, Out
+
+from kvloom.hw.fp.pipeline import delayed
+from kvloom.hw.hierarchy import Shared
+from kvloom.hw.pim.fpu import Fpu
+from kvloom.hw.pim.words import pick, strobe
+from kvloom.spec.errors import InputError
+from kvloom.spec.fp import FP16
+from kvloom.spec.noc import bits_for
+from kvloom.spec.pim.bank import BankParams
+
+MAX_DEPTH = 1 << 16
+
+
+class Bank(wiring.Component):
+    """The m banks and n FPUs of nPmB. A RAM stands in for the DRAM array.
+
+    With several banks, a column address picks the bank with its low bits. Lane 0 is lowest in
+    every word. Nothing here stalls, so the caller keeps these distances, where L is 3 cycles for
+    each level of the adder tree (12 with 16 lanes): 4 from a MAC to the next, L + 4 from tree mode
+    to accumulate mode, and L from an unload to a MAC on the same half of the sums.
+
+    Ports:
+        fill: Writes a column of the array, at ``row * columns + column``.
+        activate: Opens a row, for MACs from the next cycle on.
+        mac: The first ``fpus`` FPUs each multiply the latch by their word ``entry`` of inputs and
+            add to their word ``sum_word``, or to zero if ``clear``. With ``read``, ``column`` of
+            the open row goes into the latch first. Tree mode adds the dot product to sum ``lane``.
+            With ``accumulate``, input ``lane`` times each weight goes to that weight's sum.
+        write: Stores a word of FP16 inputs in one FPU, for MACs from the next cycle on.
+        unload: Asks for a word of sums, with the MACs of all earlier cycles in it.
+        sums: That word, in the accumulation format, L + 8 cycles later.
+    """
+
+    fill: Any
+    activate: Any
+    mac: Any
+    write: Any
+    unload: Any
+    sums: Any
+
+    def __init__(self, params: BankParams) -> None:
+        self.params = p = params
+        if p.depth > MAX_DEPTH:
+            raise InputError(
+                f"rows = {p.rows} makes a RAM of {p.depth:,} words for each bank, over the limit "
+                f"of {MAX_DEPTH:,} in Verilog; set rows to {MAX_DEPTH // p.unit_columns} or fewer"
+            )
+        word, entry, fpu = p.lanes * FP16.width, bits_for(p.buffer_entries), bits_for(p.fpus)
+        mac = strobe(
+            read=1,
+            column=bits_for(p.unit_columns),
+            accumulate=1,
+            clear=1,
+            lane=bits_for(p.lanes),
+            fpus=p.fpus.bit_length(),
+            input_half=1,
+            entry=entry,
+            sum_half=1,
+            sum_word=entry,
+        )
+        super().__init__(
+            {
+                "fill": In(strobe(address=bits_for(p.depth), data=word)),
+                "activate": In(strobe(row=bits_for(p.rows))),
+                "mac": In(mac),
+                "write": In(strobe(fpu=fpu, half=1, entry=entry, data=word)),
+                "unload": In(strobe(fpu=fpu, half=1, word=entry)),
+                "sums": Out(strobe(data=p.lanes * p.sum_format.width)),
+            }
+        )
+
+    def elaborate(self, platform: Any) -> Module:
+        m = Module()
+        p, mac, write, unload = self.params, self.mac, self.write, self.unload
+
+        open_row = Signal.like(self.activate.row, name="open_row")
+        with m.If(self.activate.valid):
+            m.d.sync += open_row.eq(self.activate.row)
+        m.submodules.array = array = memory.Memory(
+            shape=len(self.fill.data), depth=p.depth, init=[]
+        )
+        fill, latch = array.write_port(), array.read_port()
+        m.d.comb += [
+            fill.en.eq(self.fill.valid),
+            fill.addr.eq(self.fill.address),
+            fill.data.eq(self.fill.data),
+            latch.en.eq(mac.valid & mac.read),
+            latch.addr.eq(Cat(mac.column, open_row)),
+        ]
+
+        address = delayed(m, Cat(unload.word, unload.half), p.mac_latency, name="unload_address")
+        fpus = [Fpu(p) for _ in range(p.fpus)]
+        for index, fpu in enumerate(fpus):
+            m.submodules[f"fpu{index}"] = Shared("pim_fpu", fpu)
+            m.d.comb += [
+                fpu.mac.valid.eq(mac.valid & (mac.fpus > index)),
+                fpu.mac.accumulate.eq(mac.accumulate),
+                fpu.mac.clear.eq(mac.clear),
+                fpu.mac.lane.eq(mac.lane),
+                fpu.mac.input_address.eq(Cat(mac.entry, mac.input_half)),
+                fpu.mac.sum_address.eq(Cat(mac.sum_word, mac.sum_half)),
+                fpu.column.eq(latch.data),
+                fpu.write.valid.eq(write.valid & (write.fpu == index)),
+                fpu.write.address.eq(Cat(write.entry, write.half)),
+                fpu.write.data.eq(write.data),
+                fpu.sums_address.eq(address),
+            ]
+
+        chosen = delayed(m, unload.fpu, p.mac_latency if p.fpus > 1 else 0, name="unload_fpu")
+        due = delayed(m, unload.valid, p.mac_latency, name="unloading", reset=True)
+        m.d.sync += self.sums.valid.eq(due)
+        with m.If(due):
+            m.d.sync += self.sums.data.eq(pick([fpu.sums for fpu in fpus], chosen))
+        return m

@@ -1,0 +1,53 @@
+"""Small tools for words of floating-point lanes."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from amaranth import Array, Module, Signal, Value
+from amaranth.lib import wiring
+from amaranth.lib.wiring import Out
+
+from kvloom.hw.fp.pipeline import delayed
+
+
+def strobe(**fields: Any) -> wiring.Signature:
+    """Fields that mean something while ``valid`` is high. The far side cannot stall them."""
+    return wiring.Signature({"valid": Out(1)} | {name: Out(s) for name, s in fields.items()})
+
+
+def split(word: Value, width: int) -> list[Value]:
+    return [word[start : start + width] for start in range(0, len(word), width)]
+
+
+def pick(values: Sequence[Value], index: Value) -> Value:
+    return values[0] if len(values) == 1 else Value.cast(Array(values)[index])
+
+
+def named(m: Module, name: str, value: Value) -> Signal:
+    wire = Signal(value.shape(), name=name)
+    m.d.comb += wire.eq(value)
+    return wire
+
+
+def operate(m: Module, name: str, unit: Any, a: Value, b: Value | None = None) -> Signal:
+    """Instantiate a floating-point unit, and return its result."""
+    m.submodules[name] = unit.shared()
+    m.d.comb += unit.a.eq(a)
+    if b is not None:
+        m.d.comb += unit.b.eq(b)
+    return unit.y
+
+
+def tree(m: Module, name: str, make_unit: Callable[[], Any], values: Sequence[Value]) -> Value:
+    """Combine neighbours, level by level. An odd one out waits for the next level."""
+    level = 0
+    while len(values) > 1:
+        units = [make_unit() for _ in range(len(values) // 2)]
+        merged: list[Value] = [
+            operate(m, f"{name}_l{level}_{i}", unit, values[2 * i], values[2 * i + 1])
+            for i, unit in enumerate(units)
+        ]
+        if len(values) % 2:
+            merged.append(delayed(m, values[-1], units[0].latency, name=f"{name}_l{level}_odd"))
+        values, level = merged, level + 1
+    return values[0]

@@ -1,0 +1,208 @@
+"""The bench for ``pim-bank``: every port at once, as close together as the bank allows."""
+
+import random
+from collections import Counter, deque
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from kvloom.model.fp.arrays import float_type, to_bits, to_floats
+from kvloom.model.pim.bank import Bank, BankInputs
+from kvloom.model.pim.records import COMMAND_TYPE, Record, Records, pack_lanes
+from kvloom.sim.bench import Bench, BenchError
+from kvloom.sim.frame import Frame, Wire
+from kvloom.spec.fp import FP16
+from kvloom.spec.noc import bits_for
+from kvloom.spec.pim.bank import MAC_SPACING, BankParams
+from kvloom.spec.pim.commands import Kind
+
+_CORNERS = np.array([0, 1, 0x03FF, 0x0400, FP16.one, 0x7BFF, FP16.infinity, FP16.nan], np.uint16)
+_MAC_FIELDS = (
+    "column",
+    "accumulate",
+    "clear",
+    "lane",
+    "input_half",
+    "entry",
+    "sum_half",
+    "sum_word",
+)
+
+
+def _inputs(p: BankParams) -> Frame:
+    word, entry, fpu = p.lanes * FP16.width, bits_for(p.buffer_entries), bits_for(p.fpus)
+    mac = (bits_for(p.unit_columns), 1, 1, bits_for(p.lanes), 1, entry, 1, entry)
+    ports = {
+        "fill": {"address": bits_for(p.depth), "data": word},
+        "activate": {"row": bits_for(p.rows)},
+        "mac": {"read": 1, "fpus": p.fpus.bit_length(), **dict(zip(_MAC_FIELDS, mac, strict=True))},
+        "write": {"fpu": fpu, "half": 1, "entry": entry, "data": word},
+        "unload": {"fpu": fpu, "half": 1, "word": entry},
+    }
+    return Frame(
+        Wire(f"{port}_{name}", width)
+        for port, fields in ports.items()
+        for name, width in ({"valid": 1} | fields).items()
+    )
+
+
+class BankBench(Bench):
+    """Each word of sums is also worked out in NumPy's own floating point, and must be the same."""
+
+    def __init__(self, params: BankParams, seed: int) -> None:
+        self.params = p = params
+        self.random, self.values = random.Random(seed), np.random.default_rng(seed)
+        self.twin = Bank(p)
+        self.inputs = _inputs(p)
+        sums = Wire("sums_data", p.lanes * p.sum_format.width, "sums_valid")
+        self.outputs = Frame([Wire("sums_valid"), sums])
+        self.oracle = np.zeros(self.twin.banks.sums.shape[1:], float_type(p.sum_format))
+        self.filled: list[int] = []
+        self.written: list[tuple[int, int]] = []
+        self.counters = Counter[str]()
+        self.offering = True
+
+    def reset(self) -> None:
+        self.twin.reset()
+        self.cycle = self.mac_from = self.accumulate_from = 0
+        self.sums_from = [0, 0]
+        # Reset drops the MACs in flight, so a word of sums is unknown until it is cleared.
+        self.known: list[tuple[int, int]] = []
+        self.latest = (0, 0, 0)
+        self.accumulating = True
+        self.expected: deque[Records] = deque()
+
+    def step(self) -> None:
+        given = self._choose() if self.offering else BankInputs()
+        self._drive(given)
+        if given.unload is not None:
+            self.expected.append(self.oracle[given.unload].astype(np.float64))
+        if given.mac is not None:
+            self._predict(given.mac)
+        sums = self.twin.tick(given)
+        self.outputs["sums_valid"] = sums is not None
+        if sums is not None:
+            self.outputs["sums_data"] = pack_lanes(sums, self.params.sum_format.width)
+            got, expected = to_floats(self.params.sum_format, sums), self.expected.popleft()
+            if not np.array_equal(got, expected, equal_nan=True):
+                raise BenchError(f"the sums are {got}, and NumPy's are {expected}")
+            self.counters["words"] += 1
+            self.progress += 1
+        self.cycle += 1
+
+    def _word(self) -> Records:
+        """Mostly like real data, since one infinity or NaN blinds a sum to all else."""
+        lanes, chance = self.params.lanes, self.random.random()
+        scale = 2.0 ** self.random.choice([0, 0, 0, 0, -3, 3, -8, -14, 7])
+        word = to_bits(FP16, self.values.normal(0, scale, lanes))
+        if chance < 0.15:
+            word = to_bits(FP16, self.values.integers(-2, 3, lanes))  # Sums that cancel exactly.
+        elif chance < 0.25:
+            corner = self.random.choice([*_CORNERS, self.random.getrandbits(15)])
+            word[self.random.randrange(lanes)] = corner | self.random.getrandbits(1) << 15
+        return word
+
+    def _choose(self) -> BankInputs:
+        rng, p = self.random, self.params
+        mac = self._mac() if self.cycle >= self.mac_from and rng.random() < 0.8 else None
+        fill = activate = write = unload = None
+        if rng.random() < 0.7:
+            row = rng.choice([self.twin.open_row, rng.randrange(p.rows)])
+            fill = row * p.unit_columns + rng.randrange(p.unit_columns), self._word()
+            self.filled.append(fill[0])
+        if rng.random() < 0.02:
+            activate = rng.randrange(p.rows)
+        if rng.random() < 0.7:
+            place = rng.getrandbits(1), rng.randrange(p.buffer_entries)
+            write = rng.randrange(p.fpus), *place, self._word()
+            self.written.append(place)
+        # An unload holds up MACs on its half, so most come from the half that is not in use.
+        if self.known and rng.random() < 0.25:
+            half, word = rng.choice([self.latest[:2], *rng.choices(self.known, k=3)])
+            idle_half = half != self.latest[0]
+            if (mac is None or mac.sum_half != half) and (idle_half or rng.random() < 0.2):
+                unload = rng.randrange(p.fpus), half, word
+                self.sums_from[half] = self.cycle + p.reuse_gap
+        return BankInputs(fill, activate, mac, write, unload)
+
+    def _mac(self) -> Record | None:
+        rng, p = self.random, self.params
+        self.accumulating ^= rng.random() < 0.06
+        half, word, lane = self.latest
+        if rng.random() < 0.3:
+            half, word = half ^ (rng.random() < 0.3), rng.randrange(p.buffer_entries)
+            if not self.accumulating and self.known:
+                half, word = rng.choice(self.known)
+        if rng.random() < 0.6:
+            lane = rng.randrange(p.lanes)
+        fresh = (half, word) not in self.known
+        accumulate = self.accumulating or fresh
+        if self.cycle < max(self.sums_from[half], self.accumulate_from * accumulate):
+            return None
+        if not self.written:
+            return None
+
+        c = np.zeros(1, COMMAND_TYPE)[0]
+        c.kind = Kind.MACAB if rng.random() < 0.7 else Kind.MACLT
+        in_row = [a for a in self.filled[-64:] if a // p.unit_columns == self.twin.open_row]
+        c.column = rng.choice(in_row or [rng.randrange(p.depth)]) % p.unit_columns
+        c.accumulate, c.clear = accumulate, fresh or rng.random() < 0.25
+        c.fpu = p.fpus if fresh or rng.random() < 0.6 else rng.randint(0, p.fpus)
+        c.input_half, c.entry = rng.choice(self.written[-64:])
+        c.sum_half, c.sum_word, c.lane = self.latest = half, word, lane
+        if fresh:
+            self.known.append((half, word))
+        self.mac_from = self.cycle + MAC_SPACING
+        if not accumulate:
+            self.accumulate_from = self.cycle + p.mode_gap
+        self.counters["accumulate_macs" if accumulate else "tree_macs"] += 1
+        return c
+
+    def _drive(self, given: BankInputs) -> None:
+        pins = self.inputs
+        for wire in pins.wires:  # Whatever is not valid is noise.
+            pins[wire.name] = self.random.getrandbits(wire.width)
+        for port, value in given._asdict().items():
+            pins[f"{port}_valid"] = value is not None
+        if given.fill is not None:
+            pins["fill_address"], word = given.fill
+            pins["fill_data"] = pack_lanes(word, FP16.width)
+        if given.activate is not None:
+            pins["activate_row"] = given.activate
+        if given.mac is not None:
+            pins["mac_read"], pins["mac_fpus"] = given.mac.kind == Kind.MACAB, given.mac.fpu
+            for name in _MAC_FIELDS:
+                pins[f"mac_{name}"] = given.mac[name]
+        if given.write is not None:
+            pins["write_fpu"], pins["write_half"], pins["write_entry"], word = given.write
+            pins["write_data"] = pack_lanes(word, FP16.width)
+        if given.unload is not None:
+            pins["unload_fpu"], pins["unload_half"], pins["unload_word"] = given.unload
+
+    def _predict(self, c: Record) -> None:
+        banks, real = self.twin.banks, self.oracle.dtype
+        reads = c.kind == Kind.MACAB
+        column = banks.array[0, self.twin.open_row, c.column] if reads else banks.latch[0]
+        inputs = to_floats(FP16, banks.inputs[0, : c.fpu, c.input_half, c.entry])
+        sums = self.oracle[: c.fpu, c.sum_half, c.sum_word]
+        with np.errstate(all="ignore"):
+            factors = inputs[:, c.lane, None] if c.accumulate else inputs
+            terms = to_floats(FP16, column).astype(real) * factors.astype(real)
+            if not c.accumulate:
+                sums = sums[:, c.lane, None]
+                while terms.shape[1] > 1:
+                    terms = terms[:, 0::2] + terms[:, 1::2]
+            sums[:] = terms if c.clear else sums + terms
+
+    def drain(self) -> None:
+        self.offering = False
+
+    @property
+    def idle(self) -> bool:
+        return not self.expected
+
+    def finish(self) -> Mapping[str, Any]:
+        if not self.counters["words"]:
+            raise BenchError("no sums were unloaded; run more cycles")
+        return dict(self.counters)
