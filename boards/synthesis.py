@@ -30,13 +30,13 @@ class Netlist:
 def synthesise(
     verilog: Verilog, target: Target, *, flatten: bool = False, block_ram: bool = True
 ) -> Netlist:
-    """Unless ``flatten``, a module that is instantiated more than once is mapped once, alone.
+    """Unless ``flatten``, a ``Shared`` block that is used more than once is mapped once, alone.
 
     A mesh then takes no longer than a router, though nothing is trimmed at its edges.
     """
     yosys = require_tool("yosys")
     uses = Counter(re.findall(r"^  (\w+) \w+ \($", "".join(verilog.modules.values()), re.MULTILINE))
-    kept = [] if flatten else [name for name in verilog.modules if uses[name] > 1]
+    kept = [] if flatten else [name for name in verilog.shared if uses[name] > 1]
     command = target.command if block_ram else f"{target.command.replace(' -uram', '')} -nobram"
     script = [
         "read_verilog design.v",

@@ -88,7 +88,7 @@ ECP5 = Target(
     name="ecp5",
     device="LFE5U-85F",
     capacity=Resources(83_640, 62_730, 83_640, 208, 0, 156),
-    command="synth_ecp5",
+    command="synth_ecp5 -nowidelut",  # A quarter fewer LUTs in arithmetic, for 5% of speed.
     cell_models=("lattice/common_sim.vh", "lattice/ccu2c_sim.vh"),
     costs=_each("luts", 1, "LUT4")
     | _each("luts", 2, "CCU2C")

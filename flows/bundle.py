@@ -12,6 +12,8 @@ _WAIVERS = {
     "WIDTHEXPAND": "Operands are left to Verilog's own zero extension. No bit is lost.",
     "CASEINCOMPLETE": "A default is assigned before each case statement, so none is a latch.",
     "CASEOVERLAP": "Cases are tried in order, and the first match wins.",
+    "CMPCONST": "With some parameters, a comparison always comes out the same way.",
+    "UNSIGNED": "The same, for a comparison with zero.",
     "UNUSEDSIGNAL": "Carries, spare fields and names kept for waveforms are never read.",
     "PROCASSINIT": "Registers have a power-up value as well as a reset value.",
 }

@@ -94,7 +94,8 @@ def verilog_of(design: Design[Any], params: Params, prefix: str = "") -> Verilog
     )
     folder, _ = cached_folder("verilog", key, store)
     stored = json.loads((folder / "verilog.json").read_text(encoding="utf-8"))
-    return Verilog(**stored | {"ports": tuple(Port(*port) for port in stored["ports"])})
+    ports = tuple(Port(*port) for port in stored["ports"])
+    return Verilog(**stored | {"ports": ports, "shared": tuple(stored["shared"])})
 
 
 def _home(design: Design[Any]) -> str | None:

@@ -1,124 +1,90 @@
-"""Yosys's Verilog, rewritten for people and for every simulator.
-
-Yosys writes one statement at a time in a fixed layout, so lines can be taken apart reliably.
-"""
+"""Yosys's Verilog, rewritten for people and for every simulator. Nothing here changes the logic."""
 
 import re
+import textwrap
+from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
 
-from kvloom.hw.verilog.names import plain, unique
+from kvloom.hw.verilog.body import TOKEN, WAKE, Body, Net, parse, substitute
+from kvloom.hw.verilog.inline import inline
+from kvloom.hw.verilog.names import unique
 
-_DECLARATION = re.compile(
-    r"  (input|output|inout|wire|reg)( signed)?(?: \[(\d+):0\])? (\\\S+ |\w+)"
-    r"( \[\d+:\d+\])?(?: = (.*))?;"
-)
-_INSTANCE = re.compile(r"  (\\\S+ |\w+) (?:#\(|(\\\S+ |\w+) \()")
-_TOKEN = re.compile(r'"(?:[^"\\]|\\.)*"|\\\S+ |[\w$\']+')
-_PIN = re.compile(r"    \.(\\\S+ |\w+)\((.*)")
-_WAKE = "wake_at_start"
-
-
-@dataclass
-class Net:
-    kind: str = "wire"
-    direction: str = ""
-    signed: str = ""
-    width: int = 1
-    depth: str = ""
-    initial: str | None = None
-
-    def declare(self, name: str) -> str:
-        shape = f"{self.signed} [{self.width - 1}:0]" if self.width > 1 else self.signed
-        initial = f" = {self.initial}" if self.initial else ""
-        return f"{self.direction:6} " * bool(self.direction) + (
-            f"{self.kind:4}{shape} {name}{self.depth}{initial}"
-        )
-
-
-@dataclass
-class Body:
-    """A module's nets, and its statements, each of one or more lines."""
-
-    nets: dict[str, Net] = field(default_factory=dict)
-    statements: list[str] = field(default_factory=list)
+_ASSIGN = re.compile(r"  assign (\w+) = (.*);")
+_WAKING = f"  always @* begin\n    if ({WAKE}) begin end\n"
+_PROCESS = re.compile(re.escape(_WAKING) + r"    (\w+) = (.*);\n")
+_REGISTER = re.compile(r"  always @\(posedge clk\)\n    (\w+) <= (\w+);")
+_LONE_ASSIGNMENT = re.compile(r"(if \(.*\)|else) begin\n +([^\n]* <?= [^\n]*;)\n +end(\n| else)")
 
 
 def tidy(text: str, modules: Mapping[str, str], port_order: Sequence[str], comment: str) -> str:
     """Rewrite one module. ``modules`` gives each module's plain name."""
     header, _, rest = text.partition(";\n")
     name = modules[re.split(r"[\s(]", header)[1].lstrip("\\")]
-    body = _rename(_parse(rest.splitlines()[:-1]), modules)
+    body = parse(rest.splitlines()[:-1], modules)
+    _wake_every_process(body)
     _initialise_memories(body)
+    _prefer_own_names(body)
+    _fold_processes(body)
+    _use_field_names(body)
+    inline(body)
+    _drop_unread(body)
+    _name_open_pins(body)
     checks = _take_assertions(body)
 
     rank = {port: index for index, port in enumerate(port_order or ["clk", "rst"])}
     ports = [port for port, net in body.nets.items() if net.direction]
     ports.sort(key=lambda port: (rank.get(port, len(rank)), body.nets[port].direction, port))
-    inner = [f"  {net.declare(key)};" for key, net in body.nets.items() if not net.direction]
+    inner = sorted((key for key in body.nets if not body.nets[key].direction), key=_natural_order)
+    sections = [[f"  {body.nets[key].declare(key)};" for key in inner]]
+    sections.append([s for s in body.statements if s.startswith("  assign ")])
+    sections += [[_compact(s)] for s in body.statements if not s.startswith("  assign ")]
+    if WAKE in body.nets:
+        why = "  // Runs each `always @*` once, even if its inputs never change."
+        sections.append([why, f"  initial {WAKE} = 1'h0;"])
+    sections += [["`ifndef SYNTHESIS", *checks, "`endif"]] if checks else []
+
     lines = [f"// {line}".rstrip() for line in comment.splitlines()]
     lines += [f"module {name} (", ",\n".join(f"  {body.nets[p].declare(p)}" for p in ports), ");"]
-    lines += [*inner, "", *body.statements]
-    if _WAKE in body.nets:
-        lines += ["", "  // Runs each `always @*` once, even if its inputs never change."]
-        lines.append(f"  initial {_WAKE} = 1'h0;")
-    if checks:
-        lines += ["", "`ifndef SYNTHESIS", *checks, "`endif"]
+    text = "\n\n".join("\n".join(section) for section in sections if section)
+    lines += map(_wrap, text.split("\n"))
     return "\n".join([*lines, "endmodule", ""])
 
 
-def _parse(lines: Sequence[str]) -> Body:
-    body = Body()
-    for line in lines:
-        if declared := _DECLARATION.fullmatch(line):
-            kind, signed, high, name, depth, initial = declared.groups()
-            net = body.nets.setdefault(name, Net())
-            net.signed, net.width = signed or "", int(high or 0) + 1
-            if kind in ("wire", "reg"):
-                net.kind, net.depth, net.initial = kind, depth or "", initial
-            else:
-                net.direction = kind
-        elif line.startswith(("   ", "  end", "  )")):
-            body.statements[-1] += f"\n{line}"
-        elif line.strip():
-            body.statements.append(line)
-    return body
+def _natural_order(name: str) -> tuple[bool, str]:
+    return name.startswith("_"), re.sub(r"\d+", lambda digits: digits[0].zfill(8), name)
 
 
-def _port_name(name: str) -> str:
-    """A port is named from its own name alone, so that its module's instances can agree."""
-    return name if re.fullmatch(r"\w+", name) else plain(name).rstrip("_") + "_p"
+def _wrap(line: str) -> str:
+    if len(line) <= 100 or '"' in line:
+        return line
+    indent = " " * (len(line) - len(line.lstrip()) + 4)
+    return textwrap.fill(
+        line, 100, subsequent_indent=indent, break_long_words=False, break_on_hyphens=False
+    )
 
 
-def _rename(body: Body, modules: Mapping[str, str]) -> Body:
-    names = {name: _port_name(name) for name, net in body.nets.items() if net.direction}
-    taken = set(names.values())
-    instances = [found for s in body.statements if (found := _INSTANCE.match(s))]
-    others = [found[2] for found in instances if found[2]] + list(body.nets)
-    # Names that are plain already keep their spelling; the rest make way for them.
-    for name in sorted(others, key=lambda name: plain(name) != name):
-        if name not in names:
-            names[name] = unique(_WAKE if "$auto$" in name else plain(name), taken)
-            if name in body.nets and names[name] == _WAKE:
-                # SystemVerilog sets a declared value before any process starts, waking none.
-                body.nets[name].initial = None
+def _compact(statement: str) -> str:
+    """Leave out ``begin`` and ``end`` round a single assignment."""
 
-    def rename(text: str) -> str:
-        return _TOKEN.sub(lambda token: names.get(token[0], token[0]), text)
+    def shorten(found: re.Match[str]) -> str:
+        indent = re.findall(r"\n( +)end", found[0])[-1]
+        return f"{found[1]} {found[2]}\n" + (f"{indent}else" if found[3] == " else" else "")
 
-    def rename_pin(line: str) -> str:
-        pin = _PIN.fullmatch(line)
-        return f"    .{_port_name(pin[1])}({rename(pin[2])}" if pin else rename(line)
+    statement = _LONE_ASSIGNMENT.sub(shorten, statement)
+    return re.sub(r"^(  always @\S+ clk\))(?: begin)?\n +(.*;)(?:\n  end)?\Z", r"\1 \2", statement)
 
-    statements = []
-    for statement in body.statements:
-        instance = _INSTANCE.match(statement)
-        if instance and (module := modules.get(instance[1].strip("\\ "))):
-            first, *pins = statement[instance.end(1) :].split("\n")
-            statements.append("\n".join([f"  {module}{rename(first)}", *map(rename_pin, pins)]))
-        else:
-            statements.append(rename(statement))
-    return Body({names[name]: net for name, net in body.nets.items()}, statements)
+
+def _counts(body: Body) -> Counter[str]:
+    return Counter(word for statement in body.statements for word in TOKEN.findall(statement))
+
+
+def _wake_every_process(body: Body) -> None:
+    """Yosys drives the rest of a partly assigned register from a bare ``always @*``, which would
+    never run if it assigned a constant."""
+    for index, statement in enumerate(body.statements):
+        if bare := re.fullmatch(r"  always @\*\n(    \w.* = .*;)", statement):
+            body.statements[index] = f"{_WAKING}{bare[1]}\n  end"
+            body.nets[WAKE] = Net("reg", origin="tools")
 
 
 def _initialise_memories(body: Body) -> None:
@@ -126,12 +92,12 @@ def _initialise_memories(body: Body) -> None:
     for index, statement in enumerate(body.statements):
         words = re.findall(r"^    (\w+)\[\d+\] = (.*);$", statement, re.MULTILINE)
         if statement.startswith("  initial begin") and len(set(words)) == 1:
-            memory, value = words[0]
+            (memory, value), at = words[0], unique("index", set(body.nets))
             body.statements[index] = (
                 f"  initial begin : {unique(f'{memory}_fill', set(body.nets))}\n"
-                "    integer word_at;\n"
-                f"    for (word_at = 0; word_at < {len(words)}; word_at = word_at + 1)\n"
-                f"      {memory}[word_at] = {value};\n"
+                f"    integer {at};\n"
+                f"    for ({at} = 0; {at} < {len(words)}; {at} = {at} + 1)\n"
+                f"      {memory}[{at}] = {value};\n"
                 "  end"
             )
         for register, memory in re.findall(r"(\w+) <= (\w+)\[", statement):
@@ -140,15 +106,106 @@ def _initialise_memories(body: Body) -> None:
                 net.initial = f"{net.width}'h0"
 
 
+def _prefer_own_names(body: Body) -> None:
+    """Where the design's name for a net is a mere alias of one that the tools made up, swap."""
+    rank = {"design": 2, "tools": 1, "field": 0, "nobody": 0}
+    swaps: dict[str, str] = {}
+    for index, statement in enumerate(body.statements):
+        found = _ASSIGN.fullmatch(statement)
+        if found and found[2] in body.nets and not {found[1], found[2]} & swaps.keys():
+            alias, net = body.nets[found[1]], body.nets[found[2]]
+            alike = alias.width == net.width
+            if alike and rank[alias.origin] > rank[net.origin] and not alias.direction:
+                swaps[found[1]], swaps[found[2]] = found[1], found[1]
+                net.origin, body.nets[found[1]], body.statements[index] = alias.origin, net, ""
+    for old, new in swaps.items():
+        if old != new:
+            del body.nets[old]
+    body.statements = [substitute(statement, swaps) for statement in body.statements if statement]
+
+
+def _fold_processes(body: Body) -> None:
+    """Merge each register with the process that feeds it, and make one-way choices into wires."""
+    processes = {f[1]: i for i, s in enumerate(body.statements) if (f := _PROCESS.match(s))}
+    counts = _counts(body)
+    for index, statement in enumerate(body.statements):
+        if (found := _REGISTER.fullmatch(statement)) and found[2] in processes:
+            register, value = found.groups()
+            process = body.statements[processes[value]]
+            unread = counts[value] == TOKEN.findall(process).count(value) + 1
+            if unread and body.nets[value].origin == "nobody":
+                steps = re.sub(rf"\b{value}(\[[\d:]+\])? = ", rf"{register}\1 <= ", process)
+                steps = steps.split("\n", 2)[2].removeprefix(f"    {register} <= {register};\n")
+                if not re.search(rf"\b{value}\b", steps):
+                    body.statements[index] = f"  always @(posedge clk) begin\n{steps}"
+                    body.statements[processes.pop(value)] = ""
+    for name, index in processes.items():
+        choice = rf"    if \(([^\n]*)\) begin\n      {name} = (.*);\n    end\n  end"
+        if found := re.fullmatch(_PROCESS.pattern + choice, body.statements[index]):
+            _, otherwise, condition, value = found.groups()
+            is_flag = (value, otherwise) == ("1'h1", "1'h0")
+            right = condition if is_flag else f"{condition} ? {value} : {otherwise}"
+            body.statements[index] = f"  assign {name} = {right};"
+            body.nets[name].kind = "wire"
+    body.statements = [statement for statement in body.statements if statement]
+
+
+def _use_field_names(body: Body) -> None:
+    """Read ``flit_tag`` and not ``flit[559:512]``, where an assignment has such a slice."""
+    found = [_ASSIGN.fullmatch(statement) for statement in body.statements]
+    fields = {
+        f[2]: f[1]
+        for f in found
+        if f
+        and body.nets[f[1]].origin == "field"
+        and f[1].startswith(f[2].partition("[")[0] + "_")
+        and not f[1][-1].isdigit()
+    }
+    for index, assignment in enumerate(found):
+        if assignment and body.nets[assignment[1]].origin != "field":
+            right = re.sub(
+                r"\w+\[[\d:]+\]", lambda bits: fields.get(bits[0], bits[0]), assignment[2]
+            )
+            body.statements[index] = f"  assign {assignment[1]} = {right};"
+
+
+def _drop_unread(body: Body) -> None:
+    """Remove what nothing reads, unless the design named it: that may be wanted in a waveform."""
+    counts = _counts(body)
+    drivers: dict[str, list[int]] = {}
+    for index, statement in enumerate(body.statements):
+        if found := re.match(r"  assign (\w+)", statement):
+            drivers.setdefault(found[1], []).append(index)
+    waiting = list(drivers)
+    while waiting:
+        name = waiting.pop()
+        unread = name in drivers and counts[name] == len(drivers[name])
+        for index in drivers.pop(name) if unread and body.nets[name].origin != "design" else ():
+            words, body.statements[index] = TOKEN.findall(body.statements[index]), ""
+            counts.subtract(words)
+            waiting += words
+    body.statements = [statement for statement in body.statements if statement]
+    body.nets = {name: net for name, net in body.nets.items() if counts[name] or net.direction}
+
+
+def _name_open_pins(body: Body) -> None:
+    counts, taken = _counts(body), set(body.nets)
+    for index, statement in enumerate(body.statements):
+        if instance := re.match(r"  \w+ (\w+) \(\n", statement):
+            pins = re.findall(r"\.(\w+)\((_\d+)\)", statement)
+            open_pins = ((pin, net) for pin, net in pins if counts[net] == 1)
+            names = {net: unique(f"{instance[1]}_{pin}_unused", taken) for pin, net in open_pins}
+            body.nets |= {new: body.nets.pop(old) for old, new in names.items()}
+            body.statements[index] = substitute(statement, names)
+
+
 def _take_assertions(body: Body) -> list[str]:
-    """Remove the assertions, and return them as clocked Verilog-2005 that rests during reset."""
+    """Remove the assertions, and return them as clocked checks that rest during reset."""
     checks = []
     for statement in [s for s in body.statements if re.search(r"^ +assert \(", s, re.MULTILINE)]:
         body.statements.remove(statement)
         statement = re.sub(r"\$write\((.*)\);\n +assert \(.*\);", r"$error(\1);", statement)
-        statement = re.sub(
-            r"assert \((.*)\);", r'if (!(\1)) $error("assertion failed");', statement
-        )
+        statement = re.sub(r"assert \((.*)\);", r'if (!(\1)) $error("no message");', statement)
         if "clk" in body.nets:
             statement = statement.replace("always @*", "always @(posedge clk)")
         if "rst" in body.nets:

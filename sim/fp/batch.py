@@ -14,8 +14,7 @@ from numpy.typing import NDArray
 from kvloom.hw.fp.pipeline import delayed
 from kvloom.hw.fp.unit import Unit
 from kvloom.hw.verilog.emit import emit
-from kvloom.sim.harness.build import _make as make
-from kvloom.sim.harness.build import _workshop as workshop
+from kvloom.sim.harness.build import make, workshop
 from kvloom.spec import progress
 from kvloom.spec.cache import cached_folder, digest
 from kvloom.spec.errors import ToolError
@@ -137,7 +136,7 @@ def _build(top: str, verilog: str) -> Path:
             (work / "lanes.v").write_text(verilog, encoding="utf-8")
             (work / _SHIM.name).write_bytes(_SHIM.read_bytes())
             verilator.run(*_VERILATE, "--top-module", top, "lanes.v", _SHIM.name, cwd=work)
-            make(verilator, work)
+            make(verilator, work, optimise="-O2")
             (folder / "unit.so").write_bytes((work / "unit.so").read_bytes())
 
     recipe = (Path(__file__).read_bytes(), _SHIM.read_bytes())

@@ -62,7 +62,7 @@ def build(rtl: Rtl, inputs: Frame, outputs: Frame, simulator: str, *, strict: bo
     files = {**rtl.headers, **rtl.sources}
 
     def fill(folder: Path) -> None:
-        with progress.task(f"building for {simulator}"), _workshop() as name:
+        with progress.task(f"building for {simulator}"), workshop() as name:
             work = Path(name)
             for file, content in files.items():
                 (work / "rtl" / file).parent.mkdir(parents=True, exist_ok=True)
@@ -78,7 +78,7 @@ def build(rtl: Rtl, inputs: Frame, outputs: Frame, simulator: str, *, strict: bo
             if status:
                 raise InputError(f"{simulator} cannot compile the RTL:\n{excerpt(log)}")
             if simulator == "verilator":
-                _make(tool, work)
+                make(tool, work)
             shutil.move(work / "simulator", folder / "simulator")
             (folder / "absent").write_text("\n".join(sorted(absent)), encoding="utf-8")
 
@@ -106,7 +106,7 @@ def build(rtl: Rtl, inputs: Frame, outputs: Frame, simulator: str, *, strict: bo
     return Build(command, frozenset((folder / "absent").read_text("utf-8").split()), reused)
 
 
-def _workshop() -> tempfile.TemporaryDirectory[str]:
+def workshop() -> tempfile.TemporaryDirectory[str]:
     """A scratch folder with no space in its path, which Verilator's makefile cannot bear."""
     parent = "/tmp" if re.search(r"\s", tempfile.gettempdir()) else None
     return tempfile.TemporaryDirectory(prefix="kvloom-", dir=parent)
@@ -129,18 +129,25 @@ def _iverilog(tool: Program, rtl: Rtl, work: Path) -> tuple[int, str]:
 
 def _verilate(tool: Program, rtl: Rtl, work: Path) -> tuple[int, str]:
     shutil.copy(cocotb_config.share_dir / "lib" / "verilator" / "verilator.cpp", work)
+    (work / "cocotb").unlink(missing_ok=True)
+    (work / "cocotb").symlink_to(cocotb_config.libs_dir)
     flags = (*_VERILATE, "-Mdir", ".", "--top-module", wrapper.TOP, "verilator.cpp")
     done = tool.run(*flags, *_source_arguments(rtl), cwd=work, check=False)
     return done.returncode, done.stdout
 
 
-def _make(tool: Program, work: Path) -> None:
-    (work / "cocotb").symlink_to(cocotb_config.libs_dir)
+def make(tool: Program, work: Path, *, optimise: str = "-O1") -> None:
+    """Compile what Verilator wrote into ``work`` with the prefix ``Vtop``."""
     environment = tool.environment(MAKEFLAGS="")
     environment.setdefault("CCACHE_DIR", str(cache_dir("ccache")))
     # Verilator's own runtime, most of a small build, is then compiled once for all designs.
     ccache = "ccache" if shutil.which("ccache", path=environment["PATH"]) else ""
-    settings = (f"OBJCACHE={ccache}", "OPT_FAST=-O1", "OPT_GLOBAL=-O1", "VM_PARALLEL_BUILDS=0")
+    settings = (
+        f"OBJCACHE={ccache}",
+        f"OPT_FAST={optimise}",
+        "OPT_GLOBAL=-O1",
+        "VM_PARALLEL_BUILDS=0",
+    )
     jobs = f"-j{min(4, os.cpu_count() or 1)}"
     command = ["make", jobs, "-f", "Vtop.mk", *settings]
     done = run_command(command, cwd=work, env=environment, check=False)
