@@ -9,6 +9,7 @@ from kvloom.spec.pim.channel import ChannelParams
 from kvloom.spec.pim.commands import STEP, Load, Unload
 
 Step = dict[str, int]
+_EMPTY: Step = {name: 0 for name, _ in STEP}
 
 
 def compile_kernel(params: ChannelParams, kernel: Kernel, *, first_row: int = 0) -> Records:
@@ -63,10 +64,7 @@ class _Builder:
 
     def finish(self) -> Records:
         self._append()
-        program = np.zeros(len(self.steps), STEP_TYPE)
-        for name, _ in STEP:
-            program[name] = [step.get(name, 0) for step in self.steps]
-        return program
+        return np.array([tuple(step.values()) for step in self.steps], STEP_TYPE)
 
     def _start_early(self, burst: Pass, count: int) -> None:
         """Nothing hides the first query, so start on its first word while the others arrive."""
@@ -79,7 +77,7 @@ class _Builder:
         self._macs(rest._replace(clear=False), entry=1)
 
     def _append(self, **fields: int) -> None:
-        self.steps.append(fields | self.unload | {"sum_half": self.sum_half})
+        self.steps.append({**_EMPTY, **fields, **self.unload, "sum_half": self.sum_half})
         self.unload = {}
 
     def _loading(self, burst: Pass, entry: int, words: int) -> Step:

@@ -1,5 +1,6 @@
 """A whole stack: sixteen independent channels, each run on the sequencer's twin."""
 
+import functools
 import time
 from collections import Counter
 from dataclasses import dataclass, field
@@ -84,7 +85,8 @@ def attention(
         context, heads, head_dim, head_dim if value_dim is None else value_dim, queries
     )
     _check_positive(whole)
-    shares = [whole._replace(heads=count) for _, count in even_parts(heads, CHANNELS) if count]
+    counts = Counter(count for _, count in even_parts(heads, CHANNELS) if count)
+    shares = Counter[Kernel]({whole._replace(heads=count): n for count, n in counts.items()})
     data_bytes = 2 * heads * context * (whole.head_dim + whole.value_dim)
     return _simulate(params, shares, data_bytes, data_bytes * queries, record)
 
@@ -100,8 +102,8 @@ def gemv(
     _check_positive(Gemv(rows, cols, reuse))
     channel = channel_of(params)
     cuts = [_blocks(channel, rows, cols, reuse, 1 << n) for n in range(CHANNELS.bit_length())]
-    shares = min(cuts, key=lambda blocks: max(_cost(channel, block) for block in blocks))
-    return _simulate(params, shares, 2 * rows * cols, 2 * rows * cols, record)
+    shares = min(cuts, key=lambda blocks: max(cut_cost(channel, block) for block in blocks))
+    return _simulate(params, Counter[Kernel](shares), 2 * rows * cols, 2 * rows * cols, record)
 
 
 def _check_positive(kernel: Kernel) -> None:
@@ -119,7 +121,7 @@ def _blocks(p: ChannelParams, rows: int, cols: int, tokens: int, col_parts: int)
     return [Gemv(height, width, tokens) for height in heights for width in widths]
 
 
-def _cost(p: ChannelParams, block: Gemv) -> tuple[bool, int]:
+def cut_cost(p: ChannelParams, block: Gemv) -> tuple[bool, int]:
     """For choosing the cut: roughly the cycles with every FPU busy, whatever the real number of
     tokens, since the weights are laid out once."""
     positions, stripes = divide_up(block.rows, p.all_groups), divide_up(block.cols, p.stripe)
@@ -150,6 +152,13 @@ def _check_size(p: ChannelParams, plan: Floorplan, share: Kernel, data_bytes: in
         )
 
 
+@functools.cache
+def _load_machine_code() -> None:
+    """Keeps compilation out of ``cpu_s``."""
+    channel = ChannelParams()
+    run_program(channel, compile_kernel(channel, Gemv(1, 1)))
+
+
 def _run_channel(p: ChannelParams, share: Kernel, record: bool) -> ChannelRun:
     program = compile_kernel(p, share)
     run = run_program(p, program)
@@ -162,13 +171,13 @@ def _run_channel(p: ChannelParams, share: Kernel, record: bool) -> ChannelRun:
 
 
 def _simulate(
-    params: StackParams, shares: list[Gemv] | list[Attention], stored: int, read: int, record: bool
+    params: StackParams, copies: Counter[Kernel], stored: int, read: int, record: bool
 ) -> StackRun:
+    """``copies`` counts the channels that have each share. They do the same, so one is run."""
     plan, channel = floorplan(params), channel_of(params)
-    copies = Counter[Kernel](shares)  # Channels with the same share do the same.
     for share in sorted(copies, key=lambda share: -columns_needed(channel, share)):
         _check_size(channel, plan, share, stored)
-    run_program(channel, compile_kernel(channel, Gemv(1, 1)))  # Compile off the clock.
+    _load_machine_code()
     start = time.process_time()
     runs = [(_run_channel(channel, share, record), count) for share, count in copies.items()]
     runs.sort(key=lambda pair: -pair[0].cycles)

@@ -116,7 +116,7 @@ class ChannelBench(Bench):
         elif work is not None:
             step, operand = self._offers(work)
         self.refusing = max(self.refusing - 1, 0)
-        if work is not None and not self.refusing and rng.random() < 0.2:
+        if work is not None and not self.refusing and rng.random() < 2 / (5 + work.pace.refusal):
             self.refusing = rng.randint(0, work.pace.refusal)
         pins["fill_valid"], pins["step_valid"] = fill is not None, len(step)
         pins["operand_valid"], pins["result_ready"] = operand is not None, not self.refusing

@@ -1,5 +1,6 @@
 """A bank with its FPUs."""
 
+import functools
 from fractions import Fraction
 from typing import Annotated, Literal, Self
 
@@ -27,6 +28,7 @@ def tree_levels(inputs: int) -> int:
     return (inputs - 1).bit_length()
 
 
+@functools.cache
 def arrangement(fpus_per_bank: float) -> tuple[int, int]:
     """``(n, m)`` of nPmB."""
     ratio = Fraction(fpus_per_bank)
