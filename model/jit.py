@@ -15,7 +15,7 @@ from kvloom.spec.files import cache_dir
 from kvloom.spec.sources import source_digest
 
 F = TypeVar("F", bound=Callable[..., Any])
-_COMMON: dict[str, Any] = {"error_model": "numpy"}
+_COMMON: dict[str, Any] = {"error_model": "numpy", "no_cfunc_wrapper": True}
 
 
 def _jit(function: F, **options: Any) -> F:
@@ -23,9 +23,7 @@ def _jit(function: F, **options: Any) -> F:
     before = config.CACHE_DIR
     config.CACHE_DIR = str(cache_dir("numba", source_digest(function.__module__)))
     try:
-        return cast(
-            F, numba.njit(cache=True, no_cfunc_wrapper=True, **_COMMON, **options)(function)
-        )
+        return cast(F, numba.njit(cache=True, **_COMMON, **options)(function))
     finally:
         config.CACHE_DIR = before
 

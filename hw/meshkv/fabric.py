@@ -116,7 +116,7 @@ class Fabric(wiring.Component):
         m = Module()
         for index, router in enumerate(add_routers(m, self.params.mesh_params)):
             endpoint = Endpoint(self.params)
-            m.submodules[f"endpoint{index}"] = Shared("endpoint", endpoint)
+            m.submodules[f"endpoint{index}"] = Shared("kv_endpoint", endpoint)
             m.d.comb += endpoint.tile.eq(index)
             wiring.connect(m, endpoint.inject, router.inject)
             wiring.connect(m, router.eject, endpoint.eject)

@@ -9,7 +9,7 @@ from amaranth.lib.memory import Memory
 from amaranth.lib.wiring import In, Out
 
 from kvloom.hw.logic import following, index_of, lowest, named
-from kvloom.hw.meshkv.streams import fires, flit_arrival, flit_offer, memory_reads, tile_bit
+from kvloom.hw.meshkv.streams import fires, flit_arrival, flit_offer, memory_reads, tile_bit, view
 from kvloom.hw.noc.link import layout
 from kvloom.spec.fabric import FETCH_FIELDS, KV_DATA, KV_FETCH, FabricParams
 from kvloom.spec.noc import bits_for, width_of
@@ -78,8 +78,8 @@ class Home(wiring.Component):
 
     def _gather(self, m: Module, jobs: Any, ripe: Any, starting: Value) -> None:
         p, flit = self.params, self.arrival.flit
-        tag = layout(p.tag_fields)(flit.tag[: width_of(p.tag_fields)])
-        fetch = layout(FETCH_FIELDS)(flit.payload[: width_of(FETCH_FIELDS)])
+        tag = view(p.tag_fields, flit.tag)
+        fetch = view(FETCH_FIELDS, flit.payload)
         arrives = named(m, "arrives", self.arrival.valid & (tag.kind == KV_FETCH))
 
         live, queued, complete = (Signal(p.jobs, name=n) for n in ("live", "queued", "complete"))

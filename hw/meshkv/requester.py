@@ -16,10 +16,11 @@ from kvloom.hw.meshkv.streams import (
     flit_offer,
     handshake,
     tile_bit,
+    view,
 )
 from kvloom.hw.noc.link import layout
 from kvloom.spec.fabric import FETCH_FIELDS, KV_DATA, KV_FETCH, FabricParams
-from kvloom.spec.noc import bits_for, width_of
+from kvloom.spec.noc import bits_for
 
 
 class Requester(wiring.Component):
@@ -90,7 +91,7 @@ class Requester(wiring.Component):
         ]
         self._fetch(m, fetch)
 
-        tag = layout(p.tag_fields)(self.arrival.flit.tag[: width_of(p.tag_fields)])
+        tag = view(p.tag_fields, self.arrival.flit.tag)
         arrives = named(m, "arrives", self.arrival.valid & (tag.kind == KV_DATA))
         needs = Cat((names[i] == tag.address) & (received[i] == tag.index) for i in slots)
         filled = named(m, "filled", lowest(named(m, "needs", Mux(arrives, live & needs, 0))))

@@ -4,7 +4,7 @@ import hashlib
 import itertools
 import random
 from collections import Counter, deque
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
@@ -106,7 +106,7 @@ class Client:
 class FabricBench(Bench):
     """Walks a decode step layer by layer, with a barrier after each round of tasks."""
 
-    def __init__(self, params: FabricParams, seed: int, window: int | None = None) -> None:
+    def __init__(self, params: FabricParams, seed: int, windows: Sequence[int | None] = ()) -> None:
         self.params, self.rng, self.homes = params, random.Random(seed), home_table(params)
         self.nodes = range(params.mesh.nodes)
         driven = [self._wire(node, port) for node in self.nodes for port in twin.INPUTS]
@@ -117,9 +117,15 @@ class FabricBench(Bench):
         self.driven = rows(self.inputs, driven, len(self.nodes))
         self.shown = rows(self.outputs, shown, len(self.nodes))
 
-        spans = readers(params, params.context, window)
-        self.rounds = plan_rounds(params, spans, head_table(params), HEADS_AT_ONCE)
-        self.schedule = itertools.cycle(itertools.product(range(params.layers), self.rounds))
+        tiles, windows = head_table(params), windows or [None] * params.layers
+        plans = {
+            window: plan_rounds(
+                params, readers(params, params.context, window), tiles, HEADS_AT_ONCE
+            )
+            for window in set(windows)
+        }
+        self.rounds = [(layer, tasks) for layer, w in enumerate(windows) for tasks in plans[w]]
+        self.schedule = itertools.cycle(self.rounds)
         self.patience = Bench.patience + 4 * (params.group_timeout + params.memory_latency)
         self.counts: Counter[str] = Counter()
         self.fabric: twin.Fabric | None = None
@@ -154,9 +160,7 @@ class FabricBench(Bench):
                 * ((task.span.end - 1) // tokens - task.span.first // tokens + 1)
             )
 
-        return (
-            p.layers * p.chunk_size * sum(chunks(task) for tasks in self.rounds for task in tasks)
-        )
+        return p.chunk_size * sum(chunks(task) for _, tasks in self.rounds for task in tasks)
 
     def reset(self) -> None:
         self._tally()

@@ -1,0 +1,46 @@
+"""The main job: a model's KV fabric as Verilog, checked against its golden model.
+
+Generates the fabric for the model's heads and head size, runs the start of a decode step through
+it in lock-step with the golden model, and compares the two traces.
+
+example:
+  kvloom run mistral-7b --mesh 4x4 --context 4k
+"""
+
+import argparse
+
+from kvloom.cli.hardware import add_simulator_arguments, cosim_view, replay_command
+from kvloom.cli.options import overrides
+from kvloom.cli.outcome import Outcome
+from kvloom.spec.run import RunParams
+
+PARAMS = RunParams
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("model", help="a preset, a config.json, its folder, or a Hugging Face id")
+    parser.add_argument("--mesh", metavar="WxH", help="width x height (default 4x4)")
+    parser.add_argument("--context", metavar="N", help="tokens in each stream (default 1k)")
+    parser.add_argument("--batch", metavar="B", help="streams (default 1)")
+    parser.add_argument("--cycles", metavar="N", help="cycles of traffic (default 10,000)")
+    add_simulator_arguments(parser)
+
+
+def run(args: argparse.Namespace) -> Outcome:
+    params = RunParams.of(overrides(args, RunParams))
+    from kvloom.flows.run import run
+
+    result = run(params, simulator=args.simulator, trace=args.trace, seed=args.seed, out=args.out)
+    p, part = result.params, result.slice
+    assert isinstance(p, RunParams)
+    view = [
+        f"{p.model}: {p.layers} layers, {p.heads} heads on {p.kv_heads} KV heads of {p.head_dim}; "
+        f"{p.mesh} mesh, {p.payload_bits}-bit flits",
+        f"slice: {part.words:,} of the {part.step_words:,} words ({part.share:.2%}) in one decode "
+        f"step at {p.context:,} tokens, batch {p.batch}",
+        *cosim_view(result, replay_command(args)),
+    ]
+    if result.traces_match is not None:
+        view.append(f"the two traces {'are equal' if result.traces_match else 'DIFFER'}")
+    view += [f"Verilog: {args.out / 'rtl'}", *(f"note: {note}" for note in result.notes)]
+    return Outcome(result, view, p, ok=result.match)
