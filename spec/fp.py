@@ -79,3 +79,7 @@ LATENCIES = {
     "exp": EXP_LATENCY,
     "recip": RECIP_LATENCY,
 }
+
+
+def operand_ports(operation: str) -> str:
+    return {"add": "ab", "mul": "ab", "fma": "abc", "compare": "ab"}.get(operation, "a")

@@ -5,14 +5,12 @@ from typing import Annotated, Literal, Self
 
 from pydantic import model_validator
 
-from kvloom.spec.fp import FORMATS, FP16, FP32, LOWER_CASE, Format, FormatName
+from kvloom.spec.fp import FORMATS, FP16, FP32, LOWER_CASE, Format, FormatName, operand_ports
 from kvloom.spec.params import Count, Params, param
 
 Operation = Literal["add", "mul", "fma", "convert", "compare", "exp", "recip"]
 DEFAULT_SAMPLES = 1 << 20
 MAX_EXHAUSTIVE_BITS = 32
-
-_OPERANDS = {"add": "ab", "mul": "ab", "fma": "abc", "compare": "ab"}
 
 
 class UnitParams(Params):
@@ -25,7 +23,7 @@ class UnitParams(Params):
     def operands(self, operation: str) -> dict[str, Format]:
         """The format of each operand port."""
         fmt, result = self.formats(operation)
-        return {port: result if port == "c" else fmt for port in _OPERANDS.get(operation, "a")}
+        return {port: result if port == "c" else fmt for port in operand_ports(operation)}
 
 
 class ConvertParams(UnitParams):
@@ -55,13 +53,13 @@ class FpParams(ConvertParams):
     operation: Annotated[Operation, LOWER_CASE] = param(..., "the unit to check")
     vectors: Path | None = param(None, "an .npz file of operands as unsigned bit patterns")
     exhaustive: bool = param(False, "check every combination of operands")
-    samples: Count = param(
-        0, f"aimed random vectors; {DEFAULT_SAMPLES:,} if no operands are chosen", ge=0, le=10**11
+    samples: Count | None = param(
+        None, "aimed random vectors; 1M if no operands are chosen", ge=1, le=10**11
     )
 
     @model_validator(mode="after")
     def _check_run(self) -> Self:
-        if (self.vectors is not None) + self.exhaustive + (self.samples > 0) > 1:
+        if (self.vectors is not None) + self.exhaustive + (self.samples is not None) > 1:
             raise ValueError("choose only one of --vectors, --exhaustive and --samples")
         if self.operation in ("mul", "fma"):
             self._check_widening()

@@ -8,7 +8,6 @@ from kvloom.model.jit import inlined
 from kvloom.spec.fp import FP32
 
 Words = NDArray[np.int64]
-NEVER = 1 << 62
 
 _WIDTH = FP32.width
 _ELEMENT_MASK = (1 << _WIDTH) - 1

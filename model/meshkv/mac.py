@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
+from kvloom.model.bits import NEVER
 from kvloom.model.jit import inlined
-from kvloom.model.meshkv.accumulator import NEVER
 from kvloom.spec.attention import MAX_CONTEXTS, AttentionParams
 
 _RECENT = 32  # At least the longest score latency: an older token's weight is sure to be there.

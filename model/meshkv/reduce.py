@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from kvloom.model.bits import NEVER
 from kvloom.model.jit import inlined
-from kvloom.model.meshkv.accumulator import NEVER
 from kvloom.spec.attention import (
     INVERT_LATENCY,
     MAX_ROOT_SLOTS,

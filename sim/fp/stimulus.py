@@ -6,13 +6,26 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from kvloom.model.fp.arrays import bits_type, to_bits, to_floats
-from kvloom.spec.fp import Format
+from kvloom.model.fp.arrays import bits_type
+from kvloom.model.fp.mul import mul
+from kvloom.model.fp.number import bias, infinity, nan, negate, sign_bit
+from kvloom.model.jit import compiled, fragment
+from kvloom.spec.fp import Format, operand_ports
 
 Operands = dict[str, NDArray[Any]]
-Integers = NDArray[np.int64]
 
 BATCH = 1 << 17  # Small enough for the oracle's arrays to stay in the processor's cache.
+
+_SUM, _PRODUCT, _FUSED, _RESULT_RANGE, _EXP_RANGE = range(5)
+_AIMS = {
+    "add": _SUM,
+    "compare": _SUM,
+    "mul": _PRODUCT,
+    "fma": _FUSED,
+    "convert": _RESULT_RANGE,
+    "recip": _RESULT_RANGE,
+    "exp": _EXP_RANGE,
+}
 
 
 def every(formats: Mapping[str, Format]) -> Iterator[Operands]:
@@ -31,86 +44,92 @@ def aimed(
     operation: str, fmt: Format, result: Format, count: int, rng: np.random.Generator
 ) -> Operands:
     """Operands rich in cancellation, ties, subnormals, overflow and special values."""
-    a = _numbers(fmt, count, rng)
-    operands = {"a": a}
-    if operation in ("add", "compare"):
-        operands["b"] = _near(fmt, a, fmt.precision + 3, rng)
-    elif operation in ("mul", "fma"):
-        operands["b"] = b = _factors(fmt, result, a, rng)
-        if operation == "fma":
-            with np.errstate(invalid="ignore"):
-                product = to_bits(result, to_floats(fmt, a) * to_floats(fmt, b)).astype(np.int64)
-            operands["c"] = _near(result, product, 2 * result.precision + 3, rng)
-    elif operation == "convert":
-        at_edge = _edge_exponents(result, count, rng) - result.bias + fmt.bias
-        operands["a"] = _mix(rng, a, _with_exponents(fmt, at_edge, rng))
-    elif operation == "exp":
-        in_range = fmt.bias + rng.integers(-fmt.precision - 2, fmt.exponent_bits, count)
-        operands["a"] = _mix(rng, a, _with_exponents(fmt, in_range, rng))
+    ports = operand_ports(operation)
+    columns = np.empty((3, count), np.int64)
+    _fill(_AIMS[operation], fmt, result, int(rng.integers(1 << 32)), columns)
     return {
-        name: bits.astype(bits_type(result if name == "c" else fmt))
-        for name, bits in operands.items()
+        port: column.astype(bits_type(result if port == "c" else fmt))
+        for port, column in zip(ports, columns, strict=False)
     }
 
 
-def _mix(rng: np.random.Generator, *choices: Integers) -> Integers:
-    """Each element from one of ``choices``, with equal chances."""
-    return np.choose(rng.integers(len(choices), size=len(choices[0])), choices)
+@compiled
+def _fill(aim: int, fmt: Format, result: Format, seed: int, columns: NDArray[np.int64]) -> None:
+    np.random.seed(seed)
+    for i in range(columns.shape[1]):
+        a, b, c = _number(fmt), 0, 0
+        if aim == _SUM:
+            b = _addend(fmt, a, fmt.fraction_bits + 4)
+        elif aim in (_PRODUCT, _FUSED):
+            b = _factor(fmt, result, a)
+            if aim == _FUSED:
+                c = _addend(result, mul(fmt, result, a, b), 2 * result.fraction_bits + 5)
+        elif aim == _RESULT_RANGE and _below(2):
+            a = _with_exponent(fmt, _edge_exponent(result) - bias(result) + bias(fmt))
+        elif aim == _EXP_RANGE and _below(2):
+            span = fmt.exponent_bits + fmt.fraction_bits + 3
+            a = _with_exponent(fmt, bias(fmt) + fmt.exponent_bits - 1 - _below(span))
+        columns[0, i], columns[1, i], columns[2, i] = a, b, c
 
 
-def _fractions(fmt: Format, count: int, rng: np.random.Generator) -> Integers:
-    """Short ones give ties; runs of ones and zeros give long carries and lone sticky bits."""
-    top = 1 << fmt.fraction_bits
-    noise = rng.integers(top, size=count)
-    one, other = 1 << rng.integers(fmt.precision, size=(2, count))
-    return _mix(rng, noise, noise & -one, noise & one - 1, noise | one - 1, one - other) % top
+@fragment
+def _below(limit: int) -> int:
+    return int(np.random.random() * limit)
 
 
-def _with_exponents(fmt: Format, exponents: Integers, rng: np.random.Generator) -> Integers:
-    count, field = len(exponents), np.clip(exponents, 0, fmt.special_exponent - 1)
-    sign = rng.integers(2, size=count) * fmt.sign_bit
-    return sign | field << fmt.fraction_bits | _fractions(fmt, count, rng)
+@fragment
+def _special_exponent(fmt: Format) -> int:
+    return (1 << fmt.exponent_bits) - 1
 
 
-def _edge_exponents(fmt: Format, count: int, rng: np.random.Generator) -> Integers:
+@fragment
+def _exponent(fmt: Format, bits: int) -> int:
+    return bits >> fmt.fraction_bits & _special_exponent(fmt)
+
+
+@compiled
+def _with_exponent(fmt: Format, exponent: int) -> int:
+    """Short fractions give ties; runs of ones and zeros give long carries and lone sticky bits."""
+    noise = _below(2 * sign_bit(fmt))
+    one, other = 1 << _below(fmt.fraction_bits + 1), 1 << _below(fmt.fraction_bits + 1)
+    fraction = (noise, noise & -one, noise & one - 1, noise | one - 1, one - other)[_below(5)]
+    field = min(max(exponent, 0), _special_exponent(fmt) - 1) << fmt.fraction_bits
+    return noise & sign_bit(fmt) | field | fraction & (1 << fmt.fraction_bits) - 1
+
+
+@fragment
+def _edge_exponent(fmt: Format) -> int:
     """Through the subnormal range and just past it, or on the verge of overflow."""
-    low = rng.integers(-fmt.precision - 1, 3, count)
-    return _mix(rng, low, fmt.special_exponent - rng.integers(3, size=count))
+    return 2 - _below(fmt.fraction_bits + 5) if _below(2) else _special_exponent(fmt) - _below(3)
 
 
-def _numbers(fmt: Format, count: int, rng: np.random.Generator) -> Integers:
-    anywhere = rng.integers(fmt.special_exponent, size=count)
-    exponents = _mix(rng, anywhere, anywhere, _edge_exponents(fmt, count, rng))
-    numbers = _with_exponents(fmt, exponents, rng)
-    smallest_normal = 1 << fmt.fraction_bits
-    landmarks = [0, 0, 1, smallest_normal - 1, smallest_normal, fmt.one, fmt.infinity - 1]
-    landmarks += [fmt.infinity, fmt.infinity, fmt.infinity + 1, fmt.nan, fmt.sign_bit - 1]
-    rare = rng.random(count) < 1 / 16
-    numbers[rare] = numbers[rare] & fmt.sign_bit | rng.choice(landmarks, np.count_nonzero(rare))
-    return numbers
+@compiled
+def _number(fmt: Format) -> int:
+    if _below(16):
+        anywhere = _below(_special_exponent(fmt))
+        return _with_exponent(fmt, anywhere if _below(3) else _edge_exponent(fmt))
+    # Zero, the smallest normal number, one, infinity or NaN; or a neighbour of one of them.
+    unit = 1 << fmt.fraction_bits
+    landmark = (0, 0, unit, bias(fmt) * unit, infinity(fmt), infinity(fmt), nan(fmt))[_below(7)]
+    size = (landmark + (-1, 0, 0, 1)[_below(4)]) % sign_bit(fmt)
+    return _below(2) * sign_bit(fmt) | size
 
 
-def _exponents(fmt: Format, bits: Integers) -> Integers:
-    return bits >> fmt.fraction_bits & fmt.special_exponent
+@compiled
+def _addend(fmt: Format, other: int, reach: int) -> int:
+    """One that overlaps ``other``, that all but cancels it, or that is unrelated."""
+    if _below(2):
+        return _with_exponent(fmt, _exponent(fmt, other) - reach + _below(2 * reach + 1))
+    if _below(2):
+        return _number(fmt)
+    nudge = _below(5) - 2 << _below(1 + _below(fmt.fraction_bits))
+    return (negate(fmt, other) + nudge) % (2 * sign_bit(fmt))
 
 
-def _near(fmt: Format, other: Integers, reach: int, rng: np.random.Generator) -> Integers:
-    """Addends that overlap ``other``, that all but cancel it, or that are unrelated."""
-    count = len(other)
-    exponents = _exponents(fmt, other) + rng.integers(-reach, reach + 1, count)
-    overlapping = _with_exponents(fmt, exponents, rng)
-    nudge = (
-        rng.integers(-2, 3, count) << rng.integers(fmt.fraction_bits, size=count) ** 2 // fmt.width
-    )
-    opposite = ((other ^ fmt.sign_bit) + nudge) % (1 << fmt.width)
-    return _mix(rng, overlapping, overlapping, opposite, _numbers(fmt, count, rng))
-
-
-def _factors(fmt: Format, result: Format, a: Integers, rng: np.random.Generator) -> Integers:
-    """Factors that take ``a`` to an edge of the result's range, to its middle, or anywhere."""
-    count = len(a)
-    middle = rng.integers(1, result.special_exponent, count)
-    target = _mix(rng, middle, _edge_exponents(result, count, rng))
-    exponents = target - result.bias + 2 * fmt.bias - _exponents(fmt, a)
-    steered = _with_exponents(fmt, exponents, rng)
-    return _mix(rng, steered, steered, _numbers(fmt, count, rng))
+@fragment
+def _factor(fmt: Format, result: Format, a: int) -> int:
+    """One that takes ``a`` to an edge of the result's range, into that range, or anywhere."""
+    if not _below(3):
+        return _number(fmt)
+    target = _edge_exponent(result) if _below(2) else _below(_special_exponent(result))
+    return _with_exponent(fmt, target - bias(result) + 2 * bias(fmt) - _exponent(fmt, a))
