@@ -51,3 +51,28 @@ class Bench(ABC):
     @abstractmethod
     def finish(self) -> Mapping[str, Any]:
         """Make the last checks, raising ``BenchError``, and return counters of what was checked."""
+
+
+class PortBench(Bench):
+    """A bench whose drivers and scoreboards know the design by its ports alone.
+
+    It can therefore also check RTL with other latencies (``--check transactions``). The harness
+    then never calls ``predict``, and fills the ports of ``outputs`` from the RTL instead.
+    """
+
+    @abstractmethod
+    def drive(self) -> None:
+        """Fill ``inputs`` for this cycle."""
+
+    @abstractmethod
+    def predict(self) -> None:
+        """Fill ``outputs`` from the twin, and take it over the clock edge."""
+
+    @abstractmethod
+    def observe(self) -> None:
+        """Act on this cycle's handshakes, and check what arrived."""
+
+    def step(self) -> None:
+        self.drive()
+        self.predict()
+        self.observe()

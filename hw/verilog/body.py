@@ -20,6 +20,7 @@ _DECLARATION = re.compile(
     r"( \[\d+:\d+\])?(?: = (.*))?;"
 )
 _INSTANCE = re.compile(r"  (\\\S+ |\w+) (?:#\(|(\\\S+ |\w+) \()")
+_CONTINUATION = re.compile(r"  (?: |\)|end(?:function)?\b)")
 _PIN = re.compile(r"    \.(\\\S+ |\w+)\((.*)")
 
 
@@ -67,7 +68,7 @@ def parse(lines: Sequence[str], modules: Mapping[str, str]) -> Body:
                 net.kind, net.depth, net.initial = kind, depth or "", initial
             else:
                 net.direction, net.origin = kind, "design"
-        elif line.startswith(("   ", "  end", "  )")):
+        elif _CONTINUATION.match(line):
             body.statements[-1] += f"\n{line}"
         elif line.strip():
             body.statements.append(line)

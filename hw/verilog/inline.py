@@ -22,7 +22,7 @@ _COMPARISON = re.compile(rf"{_ANY_SIGN} (==|!=|<=?|>=?) {_ANY_SIGN}")
 _UNARY = re.compile(rf"([!~&|^]) ({_OPERAND})")
 _BINARY = re.compile(rf"({_OPERAND}) ([-+*&|^]) ({_OPERAND})")
 _CHOICE = re.compile(rf"{_OPERAND} \? ({_OPERAND}) : ({_OPERAND})")
-_RIGHT_SHIFT = re.compile(rf"(?:\$signed\()?({_OPERAND})\)? >>>? .*")
+_RIGHT_SHIFT = re.compile(rf"(?:\$signed\()?({_OPERAND})\)? >>>? ({_OPERAND})")
 _USE = re.compile(r'"(?:[^"\\]|\\.)*"|(?<![\w$\'.])(\w+)(?![\w\'])(\[[^\]]*\])?')
 _WHOLE_RIGHT = re.compile(r" +(?:assign )?(\w+(?:\[[\d:]+\])?) <?= (\w+)(?:\[(?:(\d+):)?0\])?;")
 
@@ -56,18 +56,26 @@ class _Inliner:
         self.expanded: dict[str, Expression | None] = {}
 
     def spell_out_truncation(self) -> None:
-        """Give a shift that loses its high bits a net of full width, and slice that."""
+        """Turn a shift that loses its high bits into an indexed select where that is always in
+        range. Elsewhere give it a net of full width, and slice that."""
         for index, text in enumerate(self.body.statements[:]):
             found = _ASSIGN.fullmatch(text)
-            shift = found and _RIGHT_SHIFT.fullmatch(found[2])
-            if found and shift and self._width(shift[1]) > (kept := self._width(found[1])):
+            if not (found and (shift := _RIGHT_SHIFT.fullmatch(found[2]))):
+                continue
+            (value, amount), kept = shift.groups(), self._width(found[1])
+            width, reach = self._width(value), 1 << self._width(amount)
+            if kept >= width:
+                continue
+            if kept == 1 and reach == width and re.fullmatch(r"\w+", value):
+                low = f"{value}[{amount}]"
+            else:
                 whole = unique(f"{found[1]}_shifted", set(self.body.nets))
-                self.body.nets[whole] = Net(width=self._width(shift[1]), origin="tools")
-                self.body.statements[index] = f"  assign {whole} = {found[2]};"
+                self.body.nets[whole] = Net(width=width, origin="tools")
+                self.body.statements.append(f"  assign {whole} = {found[2]};")
                 low = f"{whole}[{kept - 1}:0]" if kept > 1 else f"{whole}[0]"
-                self.body.statements.append(f"  assign {found[1]} = {low};")
-                if found[1] in self.definitions:
-                    self.definitions[found[1]] = low
+            self.body.statements[index] = f"  assign {found[1]} = {low};"
+            if found[1] in self.definitions:
+                self.definitions[found[1]] = low
 
     def run(self) -> None:
         # Yosys lists a net before its readers, so going in order keeps the recursion shallow.
