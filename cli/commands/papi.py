@@ -1,0 +1,93 @@
+"""Decode on PAPI or a baseline: time and energy by kernel and link.
+
+Give --requests, or --step for one step of a full batch at that context. Writes a row per request
+and a plot of RLP × TLP against α. `--set gpus=N` resizes a system.
+
+examples:
+  kvloom papi llama-65b --requests dolly-creative-writing --batch 64 --speculation 2
+  kvloom papi gpt3-175b --step 2k --batch 16 --system dgx-attacc
+"""
+
+import argparse
+from typing import TYPE_CHECKING
+
+from rich.console import RenderableType
+
+from kvloom.cli.decoding import add_decode_arguments, breakdown_table
+from kvloom.cli.options import overrides
+from kvloom.cli.outcome import Outcome, facts, table
+from kvloom.spec.papi import PapiParams
+
+if TYPE_CHECKING:
+    from kvloom.flows.papi import PapiResult
+    from kvloom.flows.papi_cosim import Replay
+    from kvloom.flows.papi_search import DesignPoint
+
+PARAMS = PapiParams
+_GIB = 1 << 30
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_decode_arguments(parser, PapiParams, "gpu, fc or attention")
+    add = parser.add_argument
+    add("--step", metavar="LENGTH", help="time one step at this context, such as 2k")
+    add("--no-prefill", dest="prefill", action="store_false", default=None, help="decoding only")
+    add("--cosim", action="store_true", default=None, help="replay through the RTL scheduler")
+    add("--simulator", help="for --cosim: verilator (default) or icarus")
+    add("--search", action="store_true", default=None, help="also try every nPmB design")
+
+
+def run(args: argparse.Namespace) -> Outcome:
+    params = PapiParams.of(overrides(args, PapiParams))
+
+    from kvloom.flows.papi import papi
+
+    result = papi(params, seed=args.seed, out=args.out)
+    view: list[RenderableType] = [_summary(result), "", breakdown_table(result.breakdown), ""]
+    if result.designs:
+        view += [*_designs(result.designs), ""]
+    if result.cosim:
+        view.append(_verdict(result.cosim))
+    view += [f"note: {note}" for note in result.notes] + [f"wrote {path}" for path in result.files]
+    return Outcome(result, view, params, ok=result.cosim is None or result.cosim.match)
+
+
+def _summary(r: "PapiResult") -> RenderableType:
+    counted = "with" if r.prefill_counted else "without"
+    idle = f", {r.idle_s:.4g} s of it idle" if r.idle_s > 1e-6 * r.time_s else ""
+    scheduling = []
+    if r.alpha is not None:
+        experts = "" if r.expert_alpha is None else f"({r.expert_alpha} for one expert)"
+        scheduling = [
+            ("α", r.alpha, experts),
+            ("reschedules", r.reschedules, f"({r.pim_steps:,} of {r.steps:,} steps on PIM)"),
+            ("behind the oracle", f"{r.oracle_gap:.2%}"),
+        ]
+    return facts(
+        ("system", r.system, f"({', '.join(r.origins.values())})"),
+        ("requests", r.requests, f"(at most {r.largest_batch:,} at once)"),
+        ("time", r.time_s, f"s, {counted} prefill{idle}"),
+        ("energy", r.energy_j, "J"),
+        ("output tokens", r.output_tokens, f"({r.tokens_per_s:,.0f} a second)"),
+        *scheduling,
+        ("weights", r.weight_bytes / _GIB, f"of {r.weight_capacity_bytes / _GIB:,.0f} GiB"),
+        ("KV cache", r.peak_kv_bytes / _GIB, f"of {r.kv_capacity_bytes / _GIB:,.0f} GiB"),
+    )
+
+
+def _designs(points: "list[DesignPoint]") -> list[RenderableType]:
+    rows = (
+        (p.role, p.design, p.banks_per_die, p.area_mm2, p.alpha, p.requests, p.time_s, p.energy_j)
+        for p in points
+    )
+    header = ("role", "design", "banks a die", "mm²", "α", "requests", "time (s)", "energy (J)")
+    refusals = [f"{p.role} {p.design}: {p.refused}" for p in points if p.refused]
+    return [table(header, rows), *refusals]
+
+
+def _verdict(replay: "Replay") -> str:
+    if replay.match:
+        return f"the RTL scheduler agrees at all {replay.steps:,} steps ({replay.cycles:,} cycles)"
+    if replay.failure:
+        return f"the RTL scheduler differs from its twin: {replay.failure}"
+    return f"the RTL scheduler decides otherwise, first at step {replay.first_differing_step:,}"

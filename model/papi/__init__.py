@@ -1,0 +1,1 @@
+"""PAPI and its baselines: decoding on GPUs and PIM stacks, step by step."""
