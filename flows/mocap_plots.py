@@ -8,8 +8,10 @@ import numpy as np
 from kvloom.flows.plots import figure
 from kvloom.flows.timeline import Timeline
 from kvloom.model.mocap import engine
+from kvloom.model.mocap.pipeline import Stage
 from kvloom.model.mocap.planner import Prefill
 
+_MEMORY_BINS = 720
 _TRANSFERS = {
     engine.ACTIVATION: "activations",
     engine.SPILL: "spill",
@@ -22,8 +24,8 @@ def write_pictures(prefill: Prefill, out: Path) -> list[Path]:
     gantt, memory = out / "gantt.png", out / "memory.png"
     with figure(gantt, size=(9, 4.5)) as axes:
         draw_gantt(axes, prefill)
-    with figure(memory, size=(9, 4.5)) as axes:
-        draw_memory(axes, prefill)
+    with figure(memory, rows=2, size=(9, 6)) as (lines, heat):
+        draw_memory(lines, heat, prefill)
     timeline = Timeline()
     add_prefill(timeline, prefill)
     return [gantt, memory, timeline.write(out / "timeline.json", origin=prefill.origin)]
@@ -49,27 +51,35 @@ def draw_gantt(axes: Any, prefill: Prefill) -> None:
     axes.grid(visible=False)
 
 
-def draw_memory(axes: Any, prefill: Prefill) -> None:
-    from matplotlib import colormaps
-    from matplotlib.cm import ScalarMappable
-    from matplotlib.colors import Normalize
-
+def draw_memory(lines: Any, heat: Any, prefill: Prefill) -> None:
+    """Three stages as lines, and every stage as a row of a heat map."""
     events = prefill.run.events
     events = events[events["kind"] == engine.MEMORY]
-    shades = ScalarMappable(Normalize(0, max(len(prefill.stages) - 1, 1)), colormaps["viridis"])
-    for index, stage in enumerate(prefill.stages):
-        own = events[events["stage"] == index]
-        time_s, used = np.append(0, own["start_s"]), np.append(stage.weight_bytes, own["bytes"])
-        colour = shades.to_rgba(np.array(index))
-        axes.step(time_s, used / 1e9, where="post", color=colour, linewidth=0.9)
-    dies = prefill.run.stage_dies
-    capacities = np.unique(dies["capacity"][dies["peak"] > dies["capacity"] / 2])
-    for capacity in capacities:
-        axes.axhline(capacity / 1e9, color="red", linestyle=":", linewidth=1)
-    title = "The dotted line is a die's capacity" if len(capacities) else "Under half of capacity"
-    axes.set(xlabel="time (s)", ylabel="memory in use (GB)", ylim=(0, None))
-    axes.set_title(title, fontsize="medium")
-    axes.figure.colorbar(shades, ax=axes, label="stage")
+    edges = np.linspace(0, events["start_s"].max(), _MEMORY_BINS + 1)
+    used = np.array([_highest(events, i, s, edges) for i, s in enumerate(prefill.stages)]) / 1e9
+    count = len(used)
+    for index in sorted({0, count // 2, count - 1}):
+        lines.stairs(used[index], edges, baseline=None, label=f"stage {index}")
+    capacities = prefill.run.stage_dies["capacity"] / 1e9
+    for capacity in np.unique(capacities[used.max(axis=1) > capacities / 2]):
+        lines.axhline(capacity, color="black", linestyle=":", label="capacity")
+    lines.set(ylabel="memory in use (GB)", xlim=(0, edges[-1]), ylim=(0, None))
+    lines.legend(ncols=5, loc="lower left", bbox_to_anchor=(0, 1))
+    extent = 0, edges[-1], count - 0.5, -0.5
+    image = heat.imshow(used, aspect="auto", extent=extent, interpolation="nearest")
+    heat.set(xlabel="time (s)", ylabel="stage")
+    heat.locator_params(axis="y", integer=True)
+    heat.grid(visible=False)
+    heat.figure.colorbar(image, ax=heat, label="GB")
+
+
+def _highest(events: Any, index: int, stage: Stage, edges: Any) -> Any:
+    """The most memory that a stage uses in each interval."""
+    own = events[events["stage"] == index]
+    levels = np.append(stage.weight_bytes, own["bytes"])
+    highest = levels[np.searchsorted(own["start_s"], edges[:-1], side="right")]
+    np.maximum.at(highest, np.searchsorted(edges[1:-1], own["start_s"], side="right"), levels[1:])
+    return highest
 
 
 def add_prefill(timeline: Timeline, prefill: Prefill) -> None:

@@ -5,10 +5,11 @@ from typing import Any
 
 import tomli_w
 
-from kvloom.model.die.lattice import Axis, Lattice
+from kvloom.model.die.lattice import Lattice
 from kvloom.model.die.measured import MAX_ROWS, AttentionRow, GemmRow, Measured
 from kvloom.model.die.profile import KERNEL_AXES, Die, Kernel
 from kvloom.model.die.roofline import Roofline
+from kvloom.model.die.surface import Surface
 from kvloom.spec.config import read_toml
 from kvloom.spec.errors import InputError
 from kvloom.spec.files import write_text
@@ -44,7 +45,7 @@ def write_die(die: Die, path: Path) -> Path:
             raise InputError(f"die {die.name} has a measured {name} kernel, which is not rewritten")
         first = next(other for other, same in die.kernels.items() if same == kernel)
         repeated = first != name and isinstance(kernel, Lattice)
-        values[name] = {"same_as": first} if repeated else kernel.model_dump(mode="json")
+        values[name] = {"same_as": first} if repeated else kernel.model_dump(exclude_none=True)
     return write_text(path, tomli_w.dumps(values))
 
 
@@ -84,15 +85,22 @@ def _kernel(name: str, section: object, earlier: dict[str, Kernel], folder: Path
     if origin == "roofline":
         return Roofline.of(section)
     if origin == "cycle-level":
-        axes = section.get("axes")
-        if not isinstance(axes, list) or len(axes) != 3 or {type(a) for a in axes} != {dict}:
-            raise InputError(f"needs three axes: {', '.join(KERNEL_AXES[name])}")
-        return Lattice.of(section, {"axes": tuple(Axis.of(axis) for axis in axes)})
+        given = [key for key in ("time_s", "energy_j", "cut_cost") if key in section]
+        return Lattice.of(section, {key: _surface(section, key) for key in given})
     if origin == "measured":
         if not isinstance(section.get("table"), str) or set(section) - {"origin", "table"}:
             raise InputError('needs table = "FILE.csv", and no other key but origin')
         return Measured(rows=_read_rows(name, folder / section["table"]))
     raise InputError(f"origin = {origin!r}: choose from roofline, measured, cycle-level")
+
+
+def _surface(section: dict[str, Any], key: str) -> Surface:
+    if not isinstance(section[key], dict):
+        raise InputError(f"{key} must be a table, with axes and values")
+    try:
+        return Surface.of(section[key])
+    except InputError as error:
+        raise InputError(f"{key}: {error}") from None
 
 
 def _read_rows(kernel: str, path: Path) -> tuple[Any, ...]:

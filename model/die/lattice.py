@@ -1,110 +1,93 @@
-"""A kernel measured on a golden twin at every crossing of three axes."""
+"""A kernel measured on a golden twin."""
 
-import bisect
-import itertools
 import math
 from functools import cached_property
-from typing import Annotated, Literal, Self
+from typing import Any, Literal, Self
 
 import numpy as np
-from pydantic import Field, model_validator
+from pydantic import model_validator
 
 from kvloom.model.die.roofline import Peaks
-from kvloom.model.die.work import Amount, Cost, Work, anywhere
+from kvloom.model.die.surface import STEP, Size, Surface, read_off
+from kvloom.model.die.work import Cost, Work, outside
+from kvloom.model.jit import kernel
 from kvloom.spec.params import Params, param
 
-Size = Annotated[int, Field(ge=1, le=1 << 48)]
-
-
-class Axis(Params):
-    """Hardware works in whole steps (a DRAM row, a round of channels), so sizes round up to one."""
-
-    name: str = param(..., "The size that it measures")
-    points: tuple[Size, ...] = param(..., "The sizes measured, ascending", min_length=2)
-    time_step: Size = param(1, "Time is that of the next multiple of this size")
-    energy_step: Size = param(1, "The same for energy")
-
-    @model_validator(mode="after")
-    def _check(self) -> Self:
-        if any(a >= b for a, b in itertools.pairwise(self.points)):
-            raise ValueError(f"the points of axis {self.name} must ascend")
-        return self
-
-    def locate(self, size: Amount, step: int) -> tuple[Amount, Amount]:
-        """The interval to interpolate in, and how far along it ``size`` lies."""
-        size = -(-size // step) * step
-        last = len(self.points) - 1
-        if isinstance(size, np.ndarray):
-            points = np.array(self.points)
-            index = np.searchsorted(points[1:last], size, side="right")
-        else:
-            points = self.points
-            index = bisect.bisect(points, size, 1, last) - 1
-        low = points[index]
-        return index, (size - low) / (points[index + 1] - low)
+Span = tuple[Size, Size]
 
 
 class Lattice(Params):
-    """Linear along each axis between the points, and continued linearly beyond them."""
+    """Surfaces of time and energy over a kernel's three sizes.
+
+    With ``units``, the surfaces are those of one of so many equal units, and the first two sizes
+    are cut into a block for each. The cut is the first with the least ``cut_cost``.
+    """
 
     origin: Literal["cycle-level"] = "cycle-level"
     operand_bytes: float = param(..., "Bytes of a weight, or of a token in a KV stream", gt=0)
-    axes: tuple[Axis, Axis, Axis] = param(..., "The last axis varies fastest in the values")
-    time_s: tuple[Annotated[float, Field(gt=0)], ...] = param(..., "At each crossing", unit="s")
-    energy_j: tuple[Annotated[float, Field(ge=0)], ...] = param(..., "At each crossing", unit="J")
+    ranges: tuple[Span, Span, Span] = param(..., "The least and most of each size that it covers")
+    units: int = param(1, "Units that share the work; a power of two", ge=1, le=1 << 16)
+    pause_s: float = param(0.0, "A regular pause, such as a DRAM refresh", unit="s", ge=0)
+    pause_energy_j: float = param(0.0, "What a pause costs each unit", unit="J", ge=0)
+    pause_every_s: float = param(1.0, "From the start of one pause to the next", unit="s", gt=0)
+    time_s: Surface = param(..., "Time without pauses", unit="s")
+    energy_j: Surface = param(..., "Energy", unit="J")
+    cut_cost: Surface | None = param(None, "What a block scores; its time if not given")
 
     @model_validator(mode="after")
     def _check(self) -> Self:
-        crossings = math.prod(len(axis.points) for axis in self.axes)
-        if not len(self.time_s) == len(self.energy_j) == crossings:
-            raise ValueError(f"time_s and energy_j each need {crossings} values, one a crossing")
+        if self.units & (self.units - 1):
+            raise ValueError("units must be a power of two")
+        if self.units > 1 and not all(axis.step for axis in self.time_s.axes[:2]):
+            raise ValueError("with units, the first two axes of time_s need a step")
+        if self.pause_s >= self.pause_every_s:
+            raise ValueError("pause_s must be less than pause_every_s")
+        if min(self.time_s.values) <= 0:
+            raise ValueError("every value of time_s must be above 0")
         return self
 
     @cached_property
-    def ranges(self) -> tuple[tuple[float, float], ...]:
-        return tuple(
-            (max(1, axis.points[0] - axis.time_step + 1), axis.points[-1]) for axis in self.axes
-        )
+    def _packed(self) -> tuple[Any, ...]:
+        surfaces = self.time_s, self.energy_j, self.cut_cost or self.time_s
+        pause = self.pause_s, self.pause_energy_j, self.pause_every_s
+        return *(surface.packed for surface in surfaces), self.units, *pause
 
     def cost(self, peaks: Peaks, work: Work) -> Cost:
         # Operands of another width are taken as so many more, or fewer, along the first axis.
         scale = work.operand_bytes / self.operand_bytes
-        first, second, third = self.axes
         x, y, z = work.shape[0] * scale, work.shape[1], work.shape[2]
-        time_s = self._interpolate(
-            self.time_s,
-            first.locate(x, first.time_step),
-            second.locate(y, second.time_step),
-            third.locate(z, third.time_step),
-        )
-        energy_j = self._interpolate(
-            self.energy_j,
-            first.locate(x, first.energy_step),
-            second.locate(y, second.energy_step),
-            third.locate(z, third.energy_step),
-        )
+        if isinstance(x + y + z, np.ndarray):
+            sizes = np.array(np.broadcast_arrays(x, y, z), float)
+            time_s, energy_j = costs = np.empty((2, *sizes.shape[1:]))
+            _costs(self._packed, sizes.reshape(3, -1), costs.reshape(2, -1))
+        else:
+            time_s, energy_j = _cost(self._packed, float(x), float(y), float(z))
         beyond = scale != 1 or outside((x, y, z), self.ranges)
         return Cost(time_s * work.copies, energy_j * work.copies, beyond)
 
-    def _interpolate(self, values: Amount, *located: tuple[Amount, Amount]) -> Amount:
-        (i, x), (j, y), (k, z) = located
-        row = len(self.axes[2].points)
-        plane = row * len(self.axes[1].points)
-        corner = i * plane + j * row + k
-        if isinstance(corner, np.ndarray):
-            values = np.array(values)
 
-        def along_row(at: Amount) -> Amount:
-            return values[at] + z * (values[at + 1] - values[at])
-
-        near = (1 - y) * along_row(corner) + y * along_row(corner + row)
-        far = (1 - y) * along_row(corner + plane) + y * along_row(corner + plane + row)
-        # Continuing a line below the first point must never give a cost under zero.
-        return abs(near + x * (far - near))
+@kernel
+def _costs(packed: Any, sizes: Any, costs: Any) -> None:
+    for at in range(sizes.shape[1]):
+        costs[0, at], costs[1, at] = _cost(packed, sizes[0, at], sizes[1, at], sizes[2, at])
 
 
-def outside(shape: tuple[Amount, ...], ranges: tuple[tuple[float, float], ...]) -> bool:
-    for size, (low, high) in zip(shape, ranges, strict=True):
-        if anywhere((size < low) | (size > high)):
-            return True
-    return False
+@kernel
+def _cost(packed: Any, x: float, y: float, z: float) -> tuple[float, float]:
+    times, energies, scores, units, pause_s, pause_j, pause_every_s = packed
+    blocks = 1.0
+    if units > 1:
+        x_step, y_step = times[0][0, STEP], times[0][1, STEP]
+        x_steps, y_steps = np.ceil(x / x_step), np.ceil(y / y_step)
+        least, parts = math.inf, 1
+        while parts <= units:
+            across, down = min(parts, x_steps), min(units // parts, y_steps)
+            width, height = x_steps / across * x_step, y_steps / down * y_step
+            found = read_off(scores, width, height, z)
+            if found < least * (1 - 1e-9):
+                least, x, y, blocks = found, width, height, across * down
+            parts *= 2
+    # The mean block: its time rounds up to that of the largest, and its energy does not.
+    time_s = read_off(times, x, y, z)
+    pauses = np.floor(max(time_s - pause_s, 0) / (pause_every_s - pause_s))
+    return time_s + pauses * pause_s, blocks * (read_off(energies, x, y, z) + pauses * pause_j)

@@ -7,9 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import Field
 
-from kvloom.model.die.lattice import outside
 from kvloom.model.die.roofline import Peaks, Roofline
-from kvloom.model.die.work import Cost, Heads, Work, attention_work, gemm_work
+from kvloom.model.die.work import Cost, Heads, Work, attention_work, gemm_work, outside
 from kvloom.spec.params import Count, Params, param
 
 MAX_ROWS = 4096

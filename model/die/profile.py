@@ -1,8 +1,6 @@
 """A die, as the system models see it."""
 
-from typing import Any, Self
-
-from pydantic import model_validator
+from typing import Any
 
 from kvloom.model.die.lattice import Lattice
 from kvloom.model.die.measured import Measured
@@ -35,14 +33,6 @@ class Die(Peaks):
     gemm_kernel: Kernel = Roofline()
     prefill_kernel: Kernel = Roofline()
     decode_kernel: Kernel = Roofline()
-
-    @model_validator(mode="after")
-    def _check(self) -> Self:
-        for name, kernel in self.kernels.items():
-            axes = KERNEL_AXES[name]
-            if isinstance(kernel, Lattice) and tuple(axis.name for axis in kernel.axes) != axes:
-                raise ValueError(f"the axes of {name} must be {', '.join(axes)}, in that order")
-        return self
 
     def gemm(
         self,

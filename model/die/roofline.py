@@ -26,8 +26,8 @@ class Roofline(Params):
     """
 
     origin: Literal["roofline"] = "roofline"
-    compute_efficiency: float = param(1.0, "Share of peak_flops reached", ge=1e-6, le=1e6)
-    memory_efficiency: float = param(1.0, "Share of memory_bandwidth reached", ge=1e-6, le=1e6)
+    compute_efficiency: float = param(1.0, "Share of peak_flops reached", ge=1e-6)
+    memory_efficiency: float = param(1.0, "Share of memory_bandwidth reached", ge=1e-6)
     overhead_s: float = param(0.0, "Fixed time of a launch", unit="s", ge=0, le=1e3)
     softness: float = param(0.0, "0 overlaps compute and memory fully, 1 not at all", ge=0, le=1)
 

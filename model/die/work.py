@@ -70,8 +70,13 @@ def smaller(a: Amount, b: Amount) -> Amount:
     return -larger(-a, -b)
 
 
-def anywhere(condition: Amount) -> bool:
-    return bool(condition.any() if isinstance(condition, np.ndarray) else condition)
+def outside(shape: tuple[Amount, ...], ranges: tuple[tuple[float, float], ...]) -> bool:
+    """Whether any size lies outside its range."""
+    for size, (low, high) in zip(shape, ranges, strict=True):
+        beyond = (size < low) | (size > high)
+        if beyond.any() if isinstance(beyond, np.ndarray) else beyond:
+            return True
+    return False
 
 
 def gemm_work(
