@@ -1,0 +1,82 @@
+"""The whole MeshKV accelerator."""
+
+from typing import Any
+
+from amaranth import Cat, Module, Signal
+from amaranth.lib import wiring
+from amaranth.lib.wiring import Out
+
+from kvloom.hw.hierarchy import Shared
+from kvloom.hw.meshkv.column import Column, host_ports
+from kvloom.hw.meshkv.streams import expose
+from kvloom.hw.meshkv.swapper import Swapper, swap_ports
+from kvloom.hw.meshkv.tile import Tile, memory_ports
+from kvloom.hw.noc.mesh import join_grid
+from kvloom.spec.accelerator import AcceleratorParams
+
+
+class Accelerator(wiring.Component):
+    """Decode attention on a mesh of tiles, each of which holds part of the KV cache.
+
+    Tile `x + width * y` is in column x and row y; (0, 0) is the north-west corner. Whatever has
+    `valid` and `ready` passes in a cycle in which both are high. An `address` names a chunk, from
+    its lowest bit up: `chunk`, `is_v`, `kv_head`, `segment`, `layer`, `owner`. The manual's MeshKV
+    page gives the commands and their order.
+
+    Ports:
+        columnN_command: A query word, a descriptor word or a word to append, for the column's
+            tiles in `rows`. `ready` waits for `valid`.
+        columnN_result: A head's FP32 output vector, element 0 lowest, for the `slot` that its query
+            named. It must be taken for the column to go on.
+        tileN_memory_read, tileN_memory_data: This tile's share of the cache. Answer each read with
+            the chunk's words, in order, no sooner than the next cycle. They are always taken.
+        tileN_memory_write: One word to store. Once taken, it must show in any later read.
+        tileN_resend: Sends the data flit that leaves now twice, to test duplicate suppression.
+            Tie low.
+        swap_propose, swap_accepted: Between steps, name two blocks and their tiles. From the next
+            cycle, `accepted` says whether tile a has been the busier and the table has room.
+        swap_commit: Once both blocks are copied, makes the accepted swap in every tile at once.
+        busy: Some task or appended word is unfinished.
+    """
+
+    swap: Any
+    busy: Signal
+
+    def __init__(self, params: AcceleratorParams) -> None:
+        self.params = params
+        column, tile = wiring.Signature(host_ports(params)), wiring.Signature(memory_ports(params))
+        super().__init__(
+            {f"column{x}": Out(column) for x in range(params.mesh.width)}
+            | {f"tile{node}": Out(tile) for node in range(params.mesh.nodes)}
+            | {"swap": Out(wiring.Signature(swap_ports(params))), "busy": Out(1)}
+        )
+
+    def elaborate(self, platform: Any) -> Module:
+        m, p = Module(), self.params
+        tiles = [Tile(p) for _ in range(p.mesh.nodes)]
+        join_grid(m, p.mesh, tiles)
+        for node, tile in enumerate(tiles):
+            m.submodules[f"node{node}"] = Shared("tile", tile)
+            expose(m, getattr(self, f"tile{node}"), tile)
+
+        columns = [Column(p) for _ in range(p.mesh.width)]
+        for x, column in enumerate(columns):
+            m.submodules[f"controller{x}"] = Shared("column", column)
+            expose(m, getattr(self, f"column{x}"), column)
+            wiring.connect(m, column.offer, tiles[x].command)
+            wiring.connect(m, tiles[x].arrival, column.arrival)
+            m.d.comb += [
+                column.x.eq(x),
+                tiles[x].root_has_room.eq(column.has_room),
+                column.done.eq(Cat(tile.done for tile in tiles[x :: p.mesh.width])),
+                column.written.eq(Cat(tile.written for tile in tiles[x :: p.mesh.width])),
+            ]
+        m.d.comb += self.busy.eq(Cat(column.busy for column in columns).any())
+
+        if p.swaps:
+            m.submodules.swapper = swapper = Swapper(p)
+            expose(m, self.swap, swapper)
+            wiring.connect(m, swapper.table, *(tile.commit for tile in tiles))
+            for occupancy, tile in zip(swapper.occupancy, tiles, strict=True):
+                m.d.comb += occupancy.eq(tile.occupancy)
+        return m

@@ -1,0 +1,60 @@
+"""TaKV's occupancy swap: the sampling, the comparison and the commit."""
+
+from typing import Any
+
+from amaranth import Module, Signal
+from amaranth.lib import wiring
+from amaranth.lib.wiring import In, Out
+
+from kvloom.hw.logic import choose, following
+from kvloom.hw.meshkv.takv import swap_signature
+from kvloom.spec.accelerator import LOAD_BITS, SAMPLE_CYCLES, AcceleratorParams
+
+
+def swap_ports(params: AcceleratorParams) -> dict[str, wiring.Member]:
+    return {"propose": In(swap_signature(params)), "accepted": Out(1), "commit": In(1)}
+
+
+class Swapper(wiring.Component):
+    """Judges a swap by how full each router's outgoing links have been since the last proposal.
+
+    Counters cannot tell which block causes a load, so the host names the two blocks.
+
+    Ports:
+        occupancy: From each router's credit counters.
+        propose, accepted: From the next cycle on, whether tile a was the busier and the table has
+            room. The counters start again.
+        commit, table: Writes an accepted swap to every tile's table, all in this cycle.
+    """
+
+    occupancy: Any
+    propose: Any
+    accepted: Signal
+    commit: Signal
+    table: Any
+
+    def __init__(self, params: AcceleratorParams) -> None:
+        self.params = params
+        occupancy = In(range(4 * params.depth + 1)).array(params.mesh.nodes)
+        table = Out(swap_signature(params))
+        super().__init__(swap_ports(params) | {"occupancy": occupancy, "table": table})
+
+    def elaborate(self, platform: Any) -> Module:
+        m, propose = Module(), self.propose
+        timer, used = Signal(range(SAMPLE_CYCLES)), Signal(range(self.params.swaps + 1))
+        loads = [Signal(LOAD_BITS, name=f"load{i}") for i in range(len(self.occupancy))]
+        m.d.sync += timer.eq(following(timer, SAMPLE_CYCLES))
+        m.d.comb += self.table.valid.eq(self.commit & self.accepted)
+        with m.If(self.table.valid):
+            m.d.sync += [self.accepted.eq(0), used.eq(used + 1)]
+        with m.Elif(propose.valid):
+            busier = choose(propose.tile_a, loads) > choose(propose.tile_b, loads)
+            m.d.sync += self.accepted.eq(busier & (used < self.params.swaps))
+            for name in ("block_a", "tile_a", "block_b", "tile_b"):
+                m.d.sync += getattr(self.table, name).eq(getattr(propose, name))
+        for load, occupancy in zip(loads, self.occupancy, strict=True):
+            with m.If(propose.valid):
+                m.d.sync += load.eq(0)
+            with m.Elif(timer == 0):
+                m.d.sync += load.eq(load + occupancy)
+        return m

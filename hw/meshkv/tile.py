@@ -1,0 +1,134 @@
+"""One tile of the accelerator."""
+
+from typing import Any
+
+from amaranth import Assert, Cat, Module, Mux, Signal
+from amaranth.lib import wiring
+from amaranth.lib.fifo import SyncFIFO
+from amaranth.lib.wiring import In, Out
+
+from kvloom.hw.hierarchy import Shared
+from kvloom.hw.meshkv.home import Home
+from kvloom.hw.meshkv.pad import Pad
+from kvloom.hw.meshkv.streams import (
+    chunk_words,
+    expose,
+    fires,
+    flit_arrival,
+    flit_offer,
+    handshake,
+    hear,
+    share_injection,
+    view,
+)
+from kvloom.hw.meshkv.takv import swap_signature
+from kvloom.hw.meshkv.window import Window, refill_signature
+from kvloom.hw.noc.link import layout
+from kvloom.hw.noc.router import Router, grid_ports
+from kvloom.spec.accelerator import APPEND_FLITS, AcceleratorParams
+from kvloom.spec.fabric import APPEND
+
+
+def memory_ports(params: AcceleratorParams) -> dict[str, wiring.Member]:
+    memory = {
+        "read": Out(handshake(address=layout(params.address_fields))),
+        "data": In(refill_signature(params)),
+        "write": Out(chunk_words(params)),
+    }
+    return {"memory": Out(wiring.Signature(memory)), "resend": In(1)}
+
+
+class Tile(wiring.Component):
+    """A router, a home with its SRAM window, and Pad.
+
+    Whatever has `valid` and `ready` passes in a cycle in which both are high. The links are the
+    router's.
+
+    Ports:
+        memory_read, memory_data: Answer each read with the chunk's words, in order, no sooner than
+            the next cycle. They are always taken.
+        memory_write: One word of a new token, or of a block that moves here.
+        resend: Sends the data flit that leaves now twice, to test duplicate suppression. Tie low.
+        command: In row 0, flits from the column's controller; `ready` waits for `valid`.
+        arrival, root_has_room: In row 0, what the router ejects, for the column's root; and
+            whether a part's flit may come in the next cycle. Elsewhere tie that high.
+        commit: A swap for this tile's TaKV table.
+        done, written: High for a cycle when a task has ended, and when an appended word is stored.
+        occupancy: The router's.
+    """
+
+    x: Signal
+    y: Signal
+    memory: Any
+    resend: Signal
+    command: Any
+    arrival: Any
+    root_has_room: Signal
+    commit: Any
+    done: Signal
+    written: Signal
+    occupancy: Signal
+
+    def __init__(self, params: AcceleratorParams) -> None:
+        self.params = params
+        super().__init__(
+            grid_ports(params.mesh_params)
+            | memory_ports(params)
+            | {
+                "command": In(flit_offer(params)),
+                "arrival": Out(flit_arrival(params)),
+                "root_has_room": In(1, init=1),
+                "commit": In(swap_signature(params)),
+                "done": Out(1),
+                "written": Out(1),
+                "occupancy": Out(range(4 * params.depth + 1)),
+            }
+        )
+
+    def elaborate(self, platform: Any) -> Module:
+        m, p = Module(), self.params
+        router, pad = Router(p.mesh_params), Pad(p)
+        m.submodules.router, m.submodules.pad = Shared("router", router), Shared("pad", pad)
+        m.submodules.home = home = Home(p)
+        m.submodules.window = window = Window(p)
+        expose(m, self, router, only=grid_ports(p.mesh_params))
+        wiring.connect(m, wiring.flipped(self.commit), pad.commit)
+        wiring.connect(m, home.memory.read, wiring.flipped(self.memory.read))
+        wiring.connect(m, wiring.flipped(self.memory.data), window.refill)
+        wiring.connect(m, window.words, home.memory.data)
+        for listener in (home.arrival, pad.arrival, self.arrival):
+            hear(m, listener, router.eject)
+
+        command: Any = flit_offer(p).create(path=("offered",))
+        share_injection(m, router.inject, [pad.part, pad.fetch, command, home.offer])
+        m.d.comb += [
+            command.valid.eq(self.command.valid),
+            command.flit.eq(self.command.flit),
+            self.command.ready.eq(fires(command)),
+            router.eject.ready.eq(Cat(home.has_room & self.root_has_room, 1)),
+            pad.tile.eq(self.x + p.mesh.width * self.y),
+            home.resend.eq(self.resend),
+            self.done.eq(pad.done),
+            self.occupancy.eq(router.occupancy),
+        ]
+        self._store(m, router.eject, pad.copy)
+        return m
+
+    def _store(self, m: Module, eject: Any, copy: Any) -> None:
+        """Appended words queue in the space kept for them, and go ahead of a block's copy."""
+        tag, write = view(self.params.tag_fields, eject.flit.tag), self.memory.write
+        arriving = Cat(tag.address, tag.index, eject.flit.payload)
+        m.submodules.appends = appends = SyncFIFO(width=len(arriving), depth=APPEND_FLITS)
+        m.d.comb += [
+            appends.w_en.eq(eject.valid & (tag.kind == APPEND)),
+            appends.w_data.eq(arriving),
+            appends.r_en.eq(write.ready),
+            write.valid.eq(appends.r_rdy | copy.valid),
+            Cat(write.address, write.index, write.word).eq(
+                Mux(appends.r_rdy, appends.r_data, Cat(copy.address, copy.index, copy.word))
+            ),
+            copy.ready.eq(write.ready & ~appends.r_rdy),
+        ]
+        m.d.sync += self.written.eq(appends.r_rdy & write.ready)
+        with m.If(appends.w_en):
+            m.d.sync += Assert(appends.w_rdy, "an appended word arrived without a credit")

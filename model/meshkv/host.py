@@ -1,0 +1,163 @@
+"""The host: it turns a layer's attention, or a swap, into phases of commands.
+
+Nothing here depends on what carries the commands out, so the same host can drive the twin, a
+co-simulation or a real device.
+"""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from kvloom.model.meshkv.commands import (
+    Command,
+    Return,
+    append_flits,
+    descriptor_flits,
+    for_tiles,
+    query_flits,
+)
+from kvloom.model.meshkv.placement import head_table, home_table
+from kvloom.model.meshkv.tasks import Head, Span, Task, bundles, plan_rounds, prefix_tokens, readers
+from kvloom.spec.accelerator import AcceleratorParams
+from kvloom.spec.errors import InputError
+from kvloom.spec.noc import pack, unpack
+
+
+class Swap(NamedTuple):
+    block_a: int
+    tile_a: int
+    block_b: int
+    tile_b: int
+
+
+class Phase(NamedTuple):
+    """Send these, in order within each column; then wait for ``results`` more results and for
+    ``busy`` to be low."""
+
+    commands: Sequence[Command]
+    results: int = 0
+
+
+class Attention(NamedTuple):
+    """A layer's phases, and the root and slot at which each head's output appears."""
+
+    phases: list[Phase]
+    returns: dict[Head, Return]
+
+
+class _Work(NamedTuple):
+    tiles: Sequence[int]
+    task: Task
+
+
+class Host:
+    """``moved`` holds the blocks that swaps have taken from their first homes."""
+
+    def __init__(self, params: AcceleratorParams) -> None:
+        self.params = params
+        self.homes, self.tiles = home_table(params), head_table(params)
+        self.moved: dict[int, int] = {}
+
+    def block(self, owner: int, layer: int, segment: int) -> int:
+        return pack(self.params.block_fields, owner=owner, layer=layer, segment=segment)
+
+    def home(self, block: int) -> int:
+        at = unpack(self.params.block_fields, block)
+        return self.moved.get(block, int(self.homes[at["layer"], at["segment"]]))
+
+    def owner(self, stream: int, token: int) -> int:
+        return self.params.prefix_owner if token < prefix_tokens(self.params) else stream
+
+    def append(
+        self, layer: int, token: int, k: np.ndarray | None = None, v: np.ndarray | None = None
+    ) -> Phase:
+        """Store a token of every stream. ``k`` and ``v`` are ``[batch, kv_heads, dim]``."""
+        commands: list[Command] = []
+        for stream in range(self.params.batch):
+            block = self.block(stream, layer, token // self.params.block_tokens)
+            new = (None if vectors is None else vectors[stream] for vectors in (k, v))
+            flits = append_flits(self.params, block, token, *new)
+            commands += for_tiles(self.params, [self.home(block)], flits)
+        return Phase(commands)
+
+    def rounds(self, length: int, window: int | None) -> list[list[Task]]:
+        p = self.params
+        return plan_rounds(p, readers(p, length, window), self.tiles, p.contexts, p.whole_blocks)
+
+    def attention(
+        self, layer: int, length: int, window: int | None = None, q: np.ndarray | None = None
+    ) -> Attention:
+        """Attend over the first ``length`` tokens. ``q`` is ``[batch, heads, dim]``."""
+        p = self.params
+        if p.fabric == "near":
+            stages = [list(self._at_homes(layer, length, window))]
+        else:
+            stages = [[_Work([t.tile], t) for t in tasks] for tasks in self.rounds(length, window)]
+        if all(work.task.group == 1 for stage in stages for work in stage):
+            # Only sharers need to start together.
+            stages = [[work for stage in stages for work in stage]]
+
+        returns = self._returns([work for stage in stages for work in stage])
+        phases = []
+        for stage in stages:
+            commands: list[Command] = []
+            for tiles, task in stage:
+                flits = []
+                for context, head in enumerate(task.heads):
+                    flits += query_flits(p, context, returns[head], None if q is None else q[head])
+                flits += descriptor_flits(
+                    p,
+                    task.span,
+                    layer=layer,
+                    start=task.start,
+                    group=task.group,
+                    last_context=len(task.heads) - 1,
+                    local=p.fabric == "near",
+                    whole=p.whole_blocks,
+                )
+                commands += for_tiles(p, tiles, flits)
+            phases.append(Phase(commands, len(returns) if stage is stages[-1] else 0))
+        return Attention(phases, returns)
+
+    def _at_homes(self, layer: int, length: int, window: int | None) -> Iterator[_Work]:
+        """Every tile that holds some of a span attends over its own blocks."""
+        p = self.params
+        for span, heads in readers(p, length, window).items():
+            segments = span.segments(p)
+            tiles = np.unique(self.homes[layer, segments.start : segments.stop]).tolist()
+            for bundle in bundles(heads, p.contexts if p.multicast and p.slots > 1 else 1):
+                yield _Work(tiles, Task(tiles[0], span, bundle, segments.start))
+
+    def _returns(self, works: Sequence[_Work]) -> dict[Head, Return]:
+        p, parts = self.params, Counter[Head]()
+        for tiles, task in works:
+            parts.update(dict.fromkeys(task.heads, len(tiles)))
+        used, returns = [0] * p.mesh.width, {}
+        for rank, (head, count) in enumerate(parts.items()):
+            root = (rank if p.fabric == "near" else int(self.tiles[head])) % p.mesh.width
+            returns[head] = Return(root, used[root], count)
+            used[root] += 1
+        if max(used) > p.root_slots:
+            raise InputError(
+                f"one column would merge {max(used)} heads at once and root_slots is "
+                f"{p.root_slots}; raise root_slots, widen the mesh or lower the batch"
+            )
+        return returns
+
+    def copy(self, swap: Swap) -> Phase:
+        """Each of the two tiles fetches the other's block into its own memory."""
+        p, commands = self.params, []
+        for block, tile in ((swap.block_a, swap.tile_b), (swap.block_b, swap.tile_a)):
+            at = unpack(p.block_fields, block)
+            first = at["segment"] * p.block_tokens
+            span = Span(at["owner"], 0, first, first + p.block_tokens)
+            flits = descriptor_flits(
+                p, span, layer=at["layer"], start=at["segment"], group=1, whole=True, copy=True
+            )
+            commands += for_tiles(p, [tile], flits)
+        return Phase(commands)
+
+    def commit(self, swap: Swap) -> None:
+        self.moved |= {swap.block_a: swap.tile_b, swap.block_b: swap.tile_a}

@@ -1,0 +1,156 @@
+"""A host and the accelerator's twin, together.
+
+The operations are generators that yield whenever the machine must run until it settles.
+``Session.run`` does that at full speed; a lock-step bench does it one cycle at a time.
+"""
+
+from collections.abc import Generator, Sequence
+from typing import TypeVar
+
+import numpy as np
+
+from kvloom.model.bits import to_words
+from kvloom.model.meshkv.accelerator import run_until
+from kvloom.model.meshkv.host import Host, Phase, Swap
+from kvloom.model.meshkv.machine import WORD, new_machine
+from kvloom.model.meshkv.memory import ABSENT
+from kvloom.model.meshkv.swaps import best_swap
+from kvloom.model.meshkv.tasks import prefix_tokens
+from kvloom.spec.accelerator import AcceleratorParams
+from kvloom.spec.errors import InputError
+
+T = TypeVar("T")
+Script = Generator[None, None, T]
+
+MAX_PAYLOAD_BYTES = 8 << 30
+SLICE_CYCLES = 200_000
+"""Cycles between returns to Python, which notices Ctrl-C and a machine that has stopped."""
+
+
+class Session:
+    """With ``payloads`` the twin computes real values; without, it only keeps time.
+
+    Tensors are 16-bit patterns in the parameters' number format. Outputs are float32.
+    """
+
+    def __init__(self, params: AcceleratorParams, *, payloads: bool = False) -> None:
+        self.params, self.host, self.payloads = params, Host(params), payloads
+        blocks = [
+            self.host.block(owner, layer, segment)
+            for layer in range(params.layers if payloads else 0)
+            for segment in range(params.segments)
+            for owner in {
+                self.host.owner(s, segment * params.block_tokens) for s in range(params.batch)
+            }
+        ]
+        if (
+            size := len(blocks) * params.block_flits * params.payload_bits // 8
+        ) > MAX_PAYLOAD_BYTES:
+            raise InputError(
+                f"this KV cache takes {size / 2**30:.1f} GiB, and a run with real values holds at "
+                f"most {MAX_PAYLOAD_BYTES >> 30}; use fewer layers, streams or tokens"
+            )
+        self.machine = new_machine(params, len(blocks) + 3 if payloads else 0)
+        for frame, block in enumerate(blocks, start=ABSENT + 1):
+            self.machine.memories.frames[self.host.home(block), block] = frame
+        storage = self.machine.memories.storage
+        self.frames = storage.reshape(-1, params.block_flits, storage.shape[1])
+        self.spare_frames = [len(blocks) + 1, len(blocks) + 2]
+        self.swaps: list[Swap] = []
+
+    @property
+    def now(self) -> int:
+        return int(self.machine.fabric.net.state[0].now)
+
+    @property
+    def activity(self) -> int:
+        """Rises as long as flits move."""
+        return int(self.machine.fabric.net.state[0].moved_at)
+
+    def preload(self, layer: int, k: np.ndarray, v: np.ndarray) -> None:
+        """Put a prefill's ``[batch, kv_heads, tokens, dim]`` straight into the homes' memories."""
+        p, memories = self.params, self.machine.memories
+        both = np.stack([k, v], axis=2)
+        for stream, start in np.ndindex(p.batch, -(-k.shape[2] // p.block_tokens)):
+            first = start * p.block_tokens
+            if stream and first < prefix_tokens(p):
+                continue
+            block = self.host.block(self.host.owner(stream, first), layer, start)
+            frame = self.frames[memories.frames[self.host.home(block), block]]
+            tokens = both[stream, :, :, first : first + p.block_tokens]
+            elements = frame.view(np.uint16).reshape(p.kv_heads, 2, p.block_tokens, -1)
+            elements[:, :, : tokens.shape[2], : p.head_dim] = tokens
+
+    def append(
+        self, layer: int, token: int, k: np.ndarray | None = None, v: np.ndarray | None = None
+    ) -> Script[None]:
+        """Send each stream's token number ``token``, ``[batch, kv_heads, dim]``, to its home."""
+        yield from self._carry_out(self.host.append(layer, token, k, v))
+
+    def attend(
+        self, layer: int, length: int, window: int | None = None, q: np.ndarray | None = None
+    ) -> Script[np.ndarray]:
+        """Attention for ``q``, ``[batch, heads, dim]``. All zeros without payloads."""
+        p = self.params
+        phases, returns = self.host.attention(layer, length, window, q)
+        for phase in phases:
+            yield from self._carry_out(phase)
+        output = np.zeros((p.batch, p.heads, p.head_dim), np.float32)
+        for head, (root, slot, _) in returns.items() if self.payloads else ():
+            output[head] = (
+                self.machine.data.results[root, slot].view(np.float32).ravel()[: p.head_dim]
+            )
+        return output
+
+    def swap(self, length: int, windows: Sequence[int | None]) -> Script[bool]:
+        """Propose the best swap for the next step and, if the hardware agrees, make it."""
+        if self.params.fabric == "near" or len(self.swaps) >= self.params.swaps:
+            return False
+        swap = best_swap(self.host, length, windows)
+        return swap is not None and (yield from self.try_swap(swap))
+
+    def try_swap(self, swap: Swap) -> Script[bool]:
+        control, frames = self.machine.control[0], self.machine.memories.frames
+        control.block_a, control.tile_a, control.block_b, control.tile_b = swap
+        control.propose = True
+        yield from self._carry_out(Phase([]))
+        if not control.accepted:
+            return False
+        old = [swap.tile_a, swap.tile_b], [swap.block_a, swap.block_b]
+        if self.payloads:
+            frames[old[0][::-1], old[1]] = self.spare_frames
+            self.frames[self.spare_frames] = 0
+        yield from self._carry_out(self.host.copy(swap))
+        control.commit = True
+        yield from self._carry_out(Phase([]))
+        if self.payloads:
+            self.spare_frames, frames[old] = frames[old].tolist(), ABSENT
+        self.host.commit(swap)
+        self.swaps.append(swap)
+        return True
+
+    def _carry_out(self, phase: Phase) -> Script[None]:
+        m, words = self.machine, self.params.payload_bits // 64
+        ordered = sorted(phase.commands, key=lambda command: command.column)
+        table = np.zeros((len(ordered), WORD + words), np.int64)
+        for row, command in zip(table, ordered, strict=True):
+            row[:WORD] = command.tag, command.rows
+            if command.word:
+                row[WORD:] = to_words(command.word, words)
+        bounds = np.searchsorted([command.column for command in ordered], range(len(m.columns) + 1))
+        m.columns["next"], m.columns["end"] = bounds[:-1], bounds[1:]
+        m.control[0].expected += phase.results
+        m.control[0].columns_awake = (1 << len(m.columns)) - 1
+        self.machine = m._replace(commands=table)
+        yield
+
+    def run(self, script: Script[T]) -> T:
+        """Carry out an operation, such as ``session.run(session.attend(0, 100, q=q))``."""
+        while True:
+            try:
+                next(script)
+            except StopIteration as end:
+                return end.value
+            while not run_until(self.machine, self.now + SLICE_CYCLES):
+                if self.now - self.activity > SLICE_CYCLES // 2:
+                    raise RuntimeError(f"the twin has not moved a flit since cycle {self.activity}")

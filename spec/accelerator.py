@@ -1,0 +1,88 @@
+"""The whole accelerator: its parameters, and the commands that a host gives it."""
+
+from typing import Any, Literal
+
+from kvloom.spec.attention import MAX_PARTS, AttentionParams
+from kvloom.spec.fabric import KIND_BITS, TakvParams
+from kvloom.spec.noc import PAPER, Fields, MeshParams, width_of
+from kvloom.spec.params import Count, param
+
+FabricName = Literal["cent", "shared", "takv", "meshkv", "near"]
+_UNICAST = {"multicast": False, "dedup": False, "swaps": 0}
+FABRICS: dict[str, dict[str, Any]] = {
+    "cent": {"placement": "central", **_UNICAST},
+    "shared": {"placement": "round-robin", **_UNICAST},
+    "takv": {"placement": "paper", **_UNICAST},
+    "meshkv": {"placement": "paper"},
+    "near": {"placement": "balanced", "swaps": 0},
+}
+"""What naming a fabric sets, unless the user sets it otherwise."""
+
+BANKS = 4
+APPEND_FLITS = 16
+"""Space that each tile keeps for new K and V, for which its column holds the credits."""
+INBOX_FLITS = 4
+SAMPLE_CYCLES = 61
+"""How often occupancy is sampled: a prime, so that it does not beat with the chunk size."""
+LOAD_BITS = 40
+
+PART_TAG: Fields = (("kind", KIND_BITS), ("slot", 8), ("parts", MAX_PARTS.bit_length()))
+QUERY_TAG: Fields = (*PART_TAG, ("root", 4), ("context", 3), ("index", 6))
+"""A query says where its head's part goes: to ``slot`` of column ``root``, one of ``parts``."""
+DESCRIPTOR_TAG: Fields = (("kind", KIND_BITS), ("second", 1))
+TASK_WORDS: tuple[Fields, Fields] = (
+    (
+        ("start", 16),
+        ("owner", 9),
+        ("layer", 9),
+        ("kv_head", 8),
+        ("group", 9),
+        ("last_context", 3),
+        ("local", 1),
+        ("whole", 1),
+        ("copy", 1),
+    ),
+    (
+        ("first_segment", 16),
+        ("last_segment", 16),
+        ("first_chunk", 8),
+        ("last_chunk", 8),
+        ("first_index", 7),
+        ("last_index", 7),
+    ),
+)
+"""A task, in the payloads of two flits; the second starts it.
+
+The tile walks the segments from ``start``, wrapping round, and uses the words from the ``first_``
+to the ``last_`` place. ``local`` skips blocks held elsewhere, ``whole`` fetches every KV head, and
+``copy`` stores the words in the tile's own memory in place of attending to them.
+"""
+
+
+class AcceleratorParams(TakvParams, AttentionParams):
+    fabric: FabricName = param(
+        "meshkv", "naming one also sets placement, multicast, dedup and swaps", source=PAPER
+    )
+    whole_blocks: bool = param(False, "deliver all KV heads of a block to every head, as the paper")
+    steps: Count = param(1, "decode steps; each adds a token", ge=1, le=1 << 20)
+    swap_steps: Count = param(128, "steps between swaps", source=PAPER, ge=1)
+    memory_rate: float = param(
+        1.0, "rate of each tile's memory port", unit="flits/cycle", source="assumed", ge=0.001, le=1
+    )
+
+    def model_post_init(self, context: Any, /) -> None:
+        if "fabric" in self.model_fields_set:
+            implied = FABRICS[self.fabric].items()
+            vars(self).update({k: v for k, v in implied if k not in self.model_fields_set})
+
+    @property
+    def capacity(self) -> int:
+        return self.context + self.steps - 1
+
+    @property
+    def block_flits(self) -> int:
+        return 2 * self.kv_heads * self.block_tokens * self.token_flits
+
+    @property
+    def mesh_params(self) -> MeshParams:
+        return self.network(max(width_of(self.tag_fields), width_of(QUERY_TAG)))
