@@ -1,0 +1,93 @@
+"""Run a command over a grid of flags, on Dask.
+
+The file names the command (noc, meshkv, pim, papi, mocap, serve or cosim), its fixed flags and
+the lists to combine. Finished points are kept in --out, so running it again resumes. --set fixes
+a flag for every point. The exit status is 1 if a point failed.
+
+    command = "noc"
+    [fixed]
+    mesh = "8x8"
+    [grid]
+    pattern = ["uniform", "transpose"]
+    rate = { from = 0.02, to = 0.2, step = 0.02 }
+    seed = [1, 2, 3]
+
+example: kvloom sweep examples/sweep.toml --workers 2
+"""
+
+import argparse
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from rich.console import RenderableType
+
+from kvloom.cli.options import count, overrides
+from kvloom.cli.outcome import Outcome, cell, facts, table
+from kvloom.spec.params import Params
+from kvloom.spec.sweep import SEED, SweepParams, read_sweep
+
+if TYPE_CHECKING:
+    from kvloom.flows.sweep import SweepResult
+
+_SHOWN_ROWS = 20
+_SHOWN_ERRORS = 5
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("file", type=Path, metavar="FILE.toml", help="the grid")
+    where = parser.add_mutually_exclusive_group()
+    where.add_argument("--scheduler", metavar="ADDRESS", help="your own Dask scheduler")
+    where.add_argument("--workers", type=count, metavar="N", help="local workers (one a core)")
+    parser.add_argument("--fresh", action="store_true", help="run finished points again too")
+
+
+def run(args: argparse.Namespace) -> Outcome:
+    params = read_sweep(args.file, overrides(args, Params))
+    from kvloom.flows.sweep import sweep
+
+    result = sweep(
+        params,
+        seed=args.seed,
+        out=args.out,
+        scheduler=args.scheduler,
+        workers=args.workers,
+        fresh=args.fresh,
+    )
+    return Outcome(result, list(_view(result, params)), params, ok=not result.failed)
+
+
+def _view(result: "SweepResult", params: SweepParams) -> Iterator[RenderableType]:
+    yield f"{result.points:,} points: {result.failed:,} failed, {result.reused:,} already done"
+    for message, points in list(result.errors.items())[:_SHOWN_ERRORS]:
+        yield f"  {points:,} × {message}"
+    few = len(result.designs) <= _SHOWN_ROWS or not result.front
+    rows = result.designs if few else result.front
+    axes = [name for name in params.grid if name != SEED]
+    header = [*axes, *(title for metric in result.metrics for title in (metric, "ratio"))]
+    lines = [
+        [
+            *(row[name] for name in axes),
+            *(_estimate(row, name) for m in result.metrics for name in (m, f"{m}_ratio")),
+        ]
+        for row in rows[:_SHOWN_ROWS]
+    ]
+    if header:
+        yield ""
+        yield f"{'designs' if few else 'Pareto front'}: {len(lines)} of {len(rows):,}"
+        yield table(header, lines)
+    yield ""
+    yield facts(
+        ("baseline", ", ".join(f"{k}={v}" for k, v in result.baseline.items()) or None),
+        *(("note", note) for note in result.notes),
+        ("each point", result.table),
+        ("each design", result.summary),
+        ("Pareto front", result.pareto),
+        ("plots", ", ".join(str(path) for path in result.plots if path.suffix == ".png") or None),
+    )
+
+
+def _estimate(row: dict[str, float | None], name: str) -> str:
+    mean, high = row[name], row[f"{name}_high"]
+    margin = f" ±{high - mean:.2g}" if high is not None and mean is not None and high > mean else ""
+    return cell(mean).plain + margin
