@@ -34,7 +34,7 @@ def code(number: int) -> str:
 
 
 def write_pair(folder: Path, signals: int, widths: tuple[int, ...], size: float, steps: int) -> int:
-    """Write a.vcd and b.vcd, of ``size`` bytes unless ``steps`` is given; return the planted time."""
+    """Write two files, of ``size`` bytes unless ``steps`` is given; return the planted time."""
     rng = random.Random(1)
     width_of = [widths[i % len(widths)] for i in range(signals)]
     changes = [

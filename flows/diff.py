@@ -158,7 +158,4 @@ def _write(
             )
         result = replace(result, gtkwave=save_a, gtkwave_b=save_b)
     write_report(report, result, params)
-    if not result.context:  # An earlier run's save files would point at a divergence that is gone.
-        save_a.unlink(missing_ok=True)
-        save_b.unlink(missing_ok=True)
     return replace(result, report=report)

@@ -15,7 +15,7 @@ from kvloom.spec.errors import InputError
 
 
 def vcd(variables, body, *, unit="1ns", comment=""):
-    """``variables`` reads ``top.clk=1!``: full name, width and code, after an optional ``type:``."""
+    """``variables`` reads ``top.clk=1!``: name, width and code, after an optional ``type:``."""
     lines = [f"$comment {comment} $end", f"$timescale {unit} $end"]
     for word in variables.split():
         kind, name, width, code = re.fullmatch(r"(?:([a-z]+):)?(.+)=(\d+)(.+)", word).groups()
@@ -298,10 +298,9 @@ def test_command(compare, kvloom):
     assert expected.items() <= ran.json["first_divergence"].items()
     assert "<- differs" in kvloom("diff", "a.vcd", "b.vcd").out
 
-    save_file = Path(ran.json["gtkwave"])
-    assert save_file.exists()
+    assert Path(ran.json["gtkwave"]).exists()
     ran = kvloom("diff", "a.vcd", "b.vcd", "--from", "20ns", "--json")
-    assert (ran.status, ran.json["first_divergence"], save_file.exists()) == (0, None, False)
+    assert (ran.status, ran.json["first_divergence"], ran.json["gtkwave"]) == (0, None, None)
     assert kvloom("diff", "a.vcd", "absent.vcd").status == 2
 
 
@@ -358,3 +357,15 @@ def test_context_is_the_same_when_read_from_a_bookmark(compare, monkeypatch, clo
     from_the_start = compare(*files, clock=clock)
     monkeypatch.setattr("kvloom.sim.trace.compare.STRIDE_BYTES", 500)
     assert compare(*files, clock=clock) == from_the_start
+
+
+def test_cosim_and_diff_name_the_same_cycle(plant_fault):
+    run = plant_fault("fp-add", {"format": "fp16"}, port="y", bit=3, after=700, cycles=900)
+    assert summarise_waveform(run.golden_trace).start_time_s > 0
+    for clock in (None, "clk"):
+        result = diff(DiffParams(a=run.golden_trace, b=run.rtl_trace, clock=clock))
+        assert (result.first_divergence.cycle, result.problems) == (run.first_divergence.cycle, [])
+        assert (result.first_divergence.signal.split(".")[-1], result.first_divergence.bits) == (
+            "y",
+            "3",
+        )
