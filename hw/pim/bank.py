@@ -8,14 +8,13 @@ from amaranth.lib.wiring import In, Out
 
 from kvloom.hw.fp.pipeline import delayed
 from kvloom.hw.hierarchy import Shared
+from kvloom.hw.logic import choose
 from kvloom.hw.pim.fpu import Fpu
-from kvloom.hw.pim.words import pick, strobe
+from kvloom.hw.pim.words import MAX_DEPTH, strobe
 from kvloom.spec.errors import InputError
 from kvloom.spec.fp import FP16
 from kvloom.spec.noc import bits_for
 from kvloom.spec.pim.bank import BankParams
-
-MAX_DEPTH = 1 << 16
 
 
 class Bank(wiring.Component):
@@ -117,5 +116,5 @@ class Bank(wiring.Component):
         due = delayed(m, unload.valid, p.mac_latency, name="unloading", reset=True)
         m.d.sync += self.sums.valid.eq(due)
         with m.If(due):
-            m.d.sync += self.sums.data.eq(pick([fpu.sums for fpu in fpus], chosen))
+            m.d.sync += self.sums.data.eq(choose(chosen, [fpu.sums for fpu in fpus]))
         return m

@@ -11,11 +11,12 @@ from kvloom.hw.fp.add import Adder
 from kvloom.hw.fp.mul import Multiplier
 from kvloom.hw.fp.pipeline import delayed
 from kvloom.hw.hierarchy import Shared
+from kvloom.hw.logic import choose, named
 from kvloom.hw.pim.accumulator import Accumulator
 from kvloom.hw.pim.bank import Bank
 from kvloom.hw.pim.sequencer import COLUMN_LAYOUT, ROW_LAYOUT, STEP_LAYOUT, Sequencer
 from kvloom.hw.pim.softmax import MINUS_INFINITY, NORMALISER_LATENCY, Softmax
-from kvloom.hw.pim.words import named, operate, pick, split, strobe, tree
+from kvloom.hw.pim.words import operate, split, strobe, tree
 from kvloom.spec.fp import FP16, FP32, MUL_LATENCY
 from kvloom.spec.noc import bits_for
 from kvloom.spec.pim.channel import PROBABILITY_LATENCY, ChannelParams
@@ -177,7 +178,7 @@ class Channel(wiring.Component):
             Mux(self._is_output(move, half, lane), score, MINUS_INFINITY)
             for half, words in enumerate(groups)
             for lane, score in enumerate(
-                split(named(m, f"scores{half}", pick(words, move.target)), FP32.width)
+                split(named(m, f"scores{half}", choose(move.target, words)), FP32.width)
             )
         ]
         carries_scores = (move.kind == Kind.MVSB) & (move.route == Unload.SCORES)

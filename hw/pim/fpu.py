@@ -9,7 +9,8 @@ from amaranth.lib.wiring import In, Out
 from kvloom.hw.fp.add import Adder
 from kvloom.hw.fp.mul import Multiplier
 from kvloom.hw.fp.pipeline import delayed
-from kvloom.hw.pim.words import named, operate, pick, split, strobe
+from kvloom.hw.logic import choose, named
+from kvloom.hw.pim.words import operate, split, strobe
 from kvloom.spec.fp import ADD_LATENCY, FP16
 from kvloom.spec.noc import bits_for
 from kvloom.spec.pim.bank import PRODUCT_LATENCY, BankParams
@@ -93,7 +94,7 @@ class Fpu(wiring.Component):
             named(m, f"latest{i}", Mux(same_word & write.en[i], fresh[i], stored[i]))
             for i in range(p.lanes)
         ]
-        latest[0] = pick(latest, Mux(reading.accumulate, 0, reading.lane))
+        latest[0] = choose(named(m, "first_lane", Mux(reading.accumulate, 0, reading.lane)), latest)
         for register, value in zip(before, latest, strict=True):
             m.d.sync += register.eq(Mux(reading.clear, fmt.sign_bit, value))  # x + -0 is x.
         return m
@@ -111,7 +112,7 @@ class Fpu(wiring.Component):
             read.addr.eq(self.mac.input_address),
         ]
         entry = split(read.data, FP16.width)
-        broadcast = named(m, "broadcast", pick(entry, self.mac.lane))
+        broadcast = named(m, "broadcast", choose(self.mac.lane, entry))
         products = []
         for i, weight in enumerate(split(self.column, FP16.width)):
             operand = Signal(FP16.width, name=f"operand{i}", reset_less=True)

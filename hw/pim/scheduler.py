@@ -2,11 +2,12 @@
 
 from typing import Any
 
-from amaranth import Module, Mux, Signal
+from amaranth import Module, Mux, Signal, signed
 from amaranth.lib import wiring
 from amaranth.lib.wiring import In, Out
 
-from kvloom.hw.pim.words import named, strobe
+from kvloom.hw.logic import named
+from kvloom.hw.pim.words import strobe
 from kvloom.spec.pim.scheduler import REGISTER_BITS, Register, SchedulerParams
 
 
@@ -68,7 +69,8 @@ class Scheduler(wiring.Component):
 
         rlp = Signal(p.rlp_bits)
         finished = token.valid & token.last & ended
-        wanted = named(m, "wanted", rlp + Mux(self.admit.valid, self.admit.count, 0) - finished)
+        wanted = Signal(signed(p.rlp_bits + 2))
+        m.d.comb += wanted.eq(rlp + Mux(self.admit.valid, self.admit.count, 0) - finished)
         most = (1 << p.rlp_bits) - 1
         with m.If((wanted < 0) | (wanted > most)):
             m.d.sync += [rlp.eq(Mux(wanted < 0, 0, most)), self.error.eq(1)]

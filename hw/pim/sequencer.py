@@ -6,7 +6,7 @@ from amaranth import Cat, Module, Mux, Signal, Value
 from amaranth.lib import data, stream, wiring
 from amaranth.lib.wiring import In, Out
 
-from kvloom.hw.pim.words import named, pick
+from kvloom.hw.logic import choose, named
 from kvloom.spec.noc import bits_for
 from kvloom.spec.pim.channel import PROBABILITY_LATENCY, ChannelParams
 from kvloom.spec.pim.commands import COLUMN_COMMAND, ROW_COMMAND, STEP, Kind, Load, Unload
@@ -146,8 +146,8 @@ class _Engines:
         last_round = named(m, "last_round", waiting <= p.fpus)
 
         row_ready = self.row_open & (self.open_row == step.row) & ~self.refresh_due & self.read.over
-        sums_free = pick([timer.over for timer in self.sums], step.sum_half)
-        inputs_ready = pick([timer.over for timer in self.inputs], step.input_half)
+        sums_free = choose(step.sum_half, [timer.over for timer in self.sums])
+        inputs_ready = choose(step.input_half, [timer.over for timer in self.inputs])
         may_read = (step.columns != 0) & row_ready & sums_free & (mode.over | ~step.accumulate)
         mac = named(m, "mac", spacing.over & inputs_ready & (latched | may_read))
 

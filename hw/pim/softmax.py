@@ -12,7 +12,9 @@ from kvloom.hw.fp.convert import Converter
 from kvloom.hw.fp.exp import Exponential
 from kvloom.hw.fp.pipeline import delayed
 from kvloom.hw.fp.recip import Reciprocal
-from kvloom.hw.pim.words import named, operate, pick, split, strobe, tree
+from kvloom.hw.logic import choose, named
+from kvloom.hw.pim.words import MAX_DEPTH, operate, split, strobe, tree
+from kvloom.spec.errors import InputError
 from kvloom.spec.fp import COMPARE_LATENCY, FP16, FP32, RECIP_LATENCY
 from kvloom.spec.noc import bits_for
 from kvloom.spec.pim.bank import tree_levels
@@ -48,6 +50,12 @@ class Softmax(wiring.Component):
         self.params = p = params
         self.lanes = p.pseudo_channels * p.lanes
         place = {"head": 1, "word": bits_for(p.score_words), "group": bits_for(p.groups)}
+        if 1 << sum(place.values()) > MAX_DEPTH:
+            most = (MAX_DEPTH >> place["head"] + place["group"]) * p.tile
+            raise InputError(
+                f"max_context = {p.max_context} makes a softmax buffer of over {MAX_DEPTH:,} "
+                f"words, the limit in Verilog; set it to {most} or less"
+            )
         super().__init__(
             {
                 "store": In(strobe(**place, scores=self.lanes * FP32.width)),
@@ -75,7 +83,7 @@ class Softmax(wiring.Component):
             read_port.addr.eq(Cat(read.group, read.word, read.head)),
         ]
 
-        maximum = pick(self._maxima(m), delayed(m, read.head, 1, name="read_head"))
+        maximum = choose(delayed(m, read.head, 1, name="read_head"), self._maxima(m))
         minus_maximum = named(m, "minus_maximum", maximum ^ FP32.sign_bit)
         probabilities: list[Value] = []
         for lane, score in enumerate(split(read_port.data, FP32.width)):
@@ -84,7 +92,7 @@ class Softmax(wiring.Component):
             probabilities.append(operate(m, f"narrow{lane}", Converter(FP32, FP16), power))
         m.d.comb += self.probabilities.eq(Cat(probabilities))
 
-        total = delayed(m, pick(self._totals(m, probabilities), self.head), 1, name="total")
+        total = delayed(m, choose(self.head, self._totals(m, probabilities)), 1, name="total")
         denominator = self._to_float(m, total)
         m.d.comb += self.normaliser.eq(operate(m, "recip", Reciprocal(FP32), denominator))
         return m

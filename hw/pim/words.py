@@ -3,11 +3,14 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from amaranth import Array, Module, Signal, Value
+from amaranth import Module, Signal, Value
 from amaranth.lib import wiring
 from amaranth.lib.wiring import Out
 
 from kvloom.hw.fp.pipeline import delayed
+
+MAX_DEPTH = 1 << 16
+"""Words in a RAM, beyond which writing and simulating Verilog take too long."""
 
 
 def strobe(**fields: Any) -> wiring.Signature:
@@ -17,16 +20,6 @@ def strobe(**fields: Any) -> wiring.Signature:
 
 def split(word: Value, width: int) -> list[Value]:
     return [word[start : start + width] for start in range(0, len(word), width)]
-
-
-def pick(values: Sequence[Value], index: Value) -> Value:
-    return values[0] if len(values) == 1 else Value.cast(Array(values)[index])
-
-
-def named(m: Module, name: str, value: Value) -> Signal:
-    wire = Signal(value.shape(), name=name)
-    m.d.comb += wire.eq(value)
-    return wire
 
 
 def operate(m: Module, name: str, unit: Any, a: Value, b: Value | None = None) -> Signal:

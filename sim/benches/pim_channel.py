@@ -12,6 +12,7 @@ from kvloom.model.pim.channel import Channel, Outputs
 from kvloom.model.pim.checker import check_commands
 from kvloom.model.pim.layout import AttentionTensors, GemvTensors, Tensors, lay_out
 from kvloom.model.pim.mapping import Attention, Gemv, Kernel, columns_needed, divide_up
+from kvloom.model.pim.program import compile_kernel
 from kvloom.model.pim.records import COMMAND_TYPE, Record, Records, pack, pack_lanes
 from kvloom.sim.bench import Bench, BenchError
 from kvloom.sim.frame import Frame, Wire
@@ -71,7 +72,9 @@ class ChannelBench(Bench):
         self.params = p = params
         self.random, self.values = random.Random(seed), np.random.default_rng(seed)
         self.twin = Channel(p)
-        self.given = deque(_Work(p, tensors, 0, Pace()).tensors for tensors in given)
+        self.given = deque(given)
+        for tensors in self.given:
+            compile_kernel(p, tensors.kernel)  # Refuse one that does not fit before any build.
         self.outcomes: list[Outcome] = []
         self.counters = Counter[str]()
         self.offering = True
@@ -173,7 +176,7 @@ class ChannelBench(Bench):
             raise BenchError(f"{kernel} has padding that is not zero")
         answer = work.job.answer(work.results)
         self.counters["gemvs" if isinstance(kernel, Gemv) else "attentions"] += 1
-        if not all(np.isfinite(tensor).all() for tensor in work.tensors):
+        if not self.given and not all(np.isfinite(tensor).all() for tensor in work.tensors):
             return  # Lock-step alone checks what becomes of infinities and NaNs.
         exact, bound = expected(self.params, work.tensors)
         error = np.abs(answer - exact)

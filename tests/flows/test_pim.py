@@ -66,6 +66,7 @@ def test_lifting_the_power_constraint_lifts_both_limits(kvloom):
         ((*GEMV, "--set", "n_refi=500"), "no time between refreshes"),
         ((*GEMV, "--set", "buffer_entries=5"), "power of two"),
         (("generate", "pim-bank", "--set", "rows=16384"), "set rows to 2048 or fewer"),
+        (("generate", "pim-channel", "--set", "max_context=1M"), "set it to 524288 or less"),
         (("generate", "pim-channel", "--set", "fpus_per_bank=0.25"), "does not divide"),
     ],
 )

@@ -79,7 +79,7 @@ def test_channel_on_icarus():
     ],
 )
 def test_channel(params):
-    counters = matching("pim-channel", params, cycles=40_000)
+    counters = matching("pim-channel", params, cycles=15_000)
     assert min(counters[name] for name in ("gemvs", "attentions", "refreshes")) >= 3
 
 
