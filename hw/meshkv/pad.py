@@ -132,7 +132,7 @@ class Pad(wiring.Component):
         ]
 
     def _send_parts(self, m: Module, task: Any, finishing: Any, mac: Any) -> Any:
-        """Load queries, and at the end flush each context in turn. Returns when the last has left."""
+        """Load queries; at the end flush each context in turn. High as the last part leaves."""
         p, flit = self.params, self.arrival.flit
         query = view(QUERY_TAG, flit.tag)
         returns = [Signal(layout(QUERY_TAG[1:4]), name=f"return{i}") for i in range(p.contexts)]

@@ -67,6 +67,10 @@ class Session:
         """Rises as long as flits move."""
         return int(self.machine.fabric.net.state[0].moved_at)
 
+    def warm_up(self) -> None:
+        """Load or compile the twin now, so that a timed run does not pay for it."""
+        run_until(new_machine(self.params), 1)
+
     def preload(self, layer: int, k: np.ndarray, v: np.ndarray) -> None:
         """Put a prefill's ``[batch, kv_heads, tokens, dim]`` straight into the homes' memories."""
         p, memories = self.params, self.machine.memories

@@ -1,0 +1,78 @@
+"""Simulate decode steps on the MeshKV accelerator's golden model, cycle by cycle.
+
+Reports traffic, utilisation, what the tiles wait for and the binding limit, and draws the load on
+each link. The figures cover attention only.
+
+examples:
+  kvloom meshkv mistral-7b --context 8k --window none --layers 8
+  kvloom meshkv llama-2-7b --context 8k --layers 8 --fabric near --set memory=u280
+"""
+
+import argparse
+from collections.abc import Mapping
+
+from kvloom.cli.options import overrides
+from kvloom.cli.outcome import Outcome, facts
+from kvloom.spec.accelerator import FABRICS
+from kvloom.spec.fabric import HEAD_MAPS, PLACEMENTS
+from kvloom.spec.meshkv import MeshkvParams
+
+PARAMS = MeshkvParams
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("model", help="a preset, a config.json, its folder, or a Hugging Face id")
+    add("--mesh", metavar="WxH", help="width x height (default 8x8)")
+    add("--context", metavar="T", help="tokens in each stream (default 8k)")
+    add("--batch", metavar="B", help="streams (default 1)")
+    add("--fabric", choices=FABRICS, help="default: meshkv")
+    add("--placement", metavar="P", help=f"{', '.join(PLACEMENTS)} or file.py:Name")
+    add("--head-map", metavar="M", help=f"{', '.join(HEAD_MAPS)} or file.py:Name")
+    add("--shared-prefix", metavar="FRACTION", help="share of the context common to all streams")
+    add("--window", metavar="N|none", help="sliding window (default: the model's)")
+    add("--layers", metavar="K", help="simulate K layers and scale; use a multiple of the width")
+    add("--steps", metavar="N", help="decode steps; a swap is tried every 128")
+
+
+def _shares(shares: Mapping[str, float]) -> str:
+    return ", ".join(f"{name.replace('_', ' ')} {share:.0%}" for name, share in shares.items())
+
+
+def run(args: argparse.Namespace) -> Outcome:
+    params = MeshkvParams.of(overrides(args, MeshkvParams))
+    from kvloom.flows.meshkv import meshkv
+
+    r = meshkv(params, seed=args.seed, out=args.out)
+    p, kinds = r.params, r.flit_hops_by_kind.items()
+    view = [
+        f"{p.model} on {p.mesh} {p.fabric}: {p.placement} placement, {p.head_map} head map, "
+        f"{p.context:,} tokens, batch {p.batch}",
+        facts(
+            ("step", r.cycles, f"cycles, {r.step_s * 1e3:.4g} ms at {p.clock_mhz:g} MHz"),
+            (
+                "rate",
+                r.tokens_per_s,
+                f"tokens/s with {r.memory_bytes_per_s / 1e9:,.0f} GB/s of memory",
+            ),
+            ("limit", r.limit),
+            ("busiest", _shares(r.busiest)),
+            ("traffic", r.flit_hops, "flit-hops"),
+            *((f"  {kind}", hops) for kind, hops in kinds),
+            ("busiest link", r.max_link_load, "flits"),
+            ("bisection utilisation", f"{r.bisection_utilisation:.1%}"),
+            ("delivered bandwidth", r.delivered_bandwidth, "flits/tile/cycle"),
+            ("MAC utilisation", f"{r.mac_utilisation:.1%} ({r.mac_busy_while_fed:.1%} while fed)"),
+            ("tiles", _shares(r.tile_time)),
+            ("homes", _shares(r.home_time)),
+            ("back-pressure", f"{r.back_pressure_share:.1%} of wanted link cycles"),
+            ("fetches merged", f"{r.merge_rate:.1%}"),
+            ("duplicates suppressed", r.duplicates_suppressed),
+            ("FIFO", r.fifo_flits, f"flits (full rate needs {r.full_rate_fifo_flits})"),
+            ("swaps", r.swaps, f"({r.swap_flit_hops:,} flit-hops)"),
+            ("simulation", r.cpu_s, "CPU s"),
+        ),
+        *(f"note: {note}" for note in r.notes),
+        *(f"wrote {path}" for path in r.files),
+    ]
+    return Outcome(r, view, p)

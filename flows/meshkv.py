@@ -1,0 +1,199 @@
+"""``kvloom meshkv``: decode steps on the accelerator's golden twin, every cycle simulated."""
+
+import time
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+
+from kvloom.flows.heatmap import draw_link_loads
+from kvloom.flows.models import load_model
+from kvloom.flows.shapes import fit_model
+from kvloom.model.meshkv.machine import HOME_STATES, MAC_STATES
+from kvloom.model.meshkv.placement import home_table
+from kvloom.model.meshkv.report import Counts, binding_limit, bisection, busiest, read_counts
+from kvloom.model.meshkv.session import Session
+from kvloom.spec import progress
+from kvloom.spec.attention import MAX_ROOT_SLOTS
+from kvloom.spec.errors import InputError
+from kvloom.spec.fabric import KIND_NAMES, KV_DATA
+from kvloom.spec.meshkv import MAX_STEP_FLITS, U280_BYTES_PER_S, MeshkvParams
+from kvloom.spec.noc import LOCAL
+from kvloom.spec.plugins import is_plugin
+from kvloom.spec.results import UNLISTED
+
+
+@dataclass(frozen=True)
+class Step:
+    """One decode step as simulated, before any scaling; ``swapped`` if a swap came before it."""
+
+    cycles: int
+    max_link_load: int
+    swapped: bool
+
+
+@dataclass(frozen=True)
+class MeshkvResult:
+    """Figures for one whole step, the mean of those run. docs/meshkv.md defines each."""
+
+    cycles: int
+    flit_hops: int
+    flit_hops_by_kind: Mapping[str, int]
+    max_link_load: int
+    bisection_utilisation: float
+    delivered_bandwidth: float
+    mac_utilisation: float
+    mac_busy_while_fed: float
+    merge_rate: float
+    back_pressure_share: float
+    tile_time: Mapping[str, float]
+    home_time: Mapping[str, float]
+    duplicates_suppressed: int
+    lookups_avoided: int
+    limit: str
+    busiest: Mapping[str, float]
+    step_s: float
+    tokens_per_s: float
+    memory_bytes_per_s: float
+    fifo_flits: int
+    full_rate_fifo_flits: int
+    layers_simulated: int
+    layers_in_model: int
+    steps: Sequence[Step]
+    swaps: int
+    swap_flit_hops: int
+    simulated_flit_hops: int
+    has_rtl: bool
+    cpu_s: float
+    notes: Sequence[str]
+    files: Sequence[Path]
+    params: MeshkvParams = field(metadata=UNLISTED)
+
+
+def meshkv(params: MeshkvParams, *, seed: int = 1, out: Path | None = None) -> MeshkvResult:
+    """Simulate ``params.steps`` steps. Nothing here is random, so ``seed`` changes nothing."""
+    p, windows, notes, model_layers = _prepare(params)
+    session = Session(p)
+    session.warm_up()
+    began = time.process_time()
+    steps, busy, swap_hops = _simulate(session, windows)
+    cpu_s = time.process_time() - began
+
+    total, m = read_counts(session), session.machine
+    scale = model_layers / p.layers / p.steps
+    hops = total.sent[:, :, LOCAL + 1 :].sum(axis=(1, 2))
+    crossings, cut_links = bisection(p.mesh, total.sent[KV_DATA])
+    tile_cycles, control, homes = p.mesh.nodes * total.cycles, m.control[0], m.fabric.homes
+    step_s = total.cycles * scale / (p.clock_mhz * 1e6)
+    title = f"{p.model}, {p.fabric}: share of cycles in which each link carries a flit"
+    return MeshkvResult(
+        cycles=round(total.cycles * scale),
+        flit_hops=round(hops.sum() * scale),
+        flit_hops_by_kind={
+            name: round(n * scale) for name, n in zip(KIND_NAMES, hops, strict=True)
+        },
+        max_link_load=round(total.links.max() * scale),
+        bisection_utilisation=crossings / max(1, cut_links * total.cycles),
+        delivered_bandwidth=float(total.sent[KV_DATA, :, LOCAL].sum() / tile_cycles),
+        mac_utilisation=float(total.multiplied.sum() / tile_cycles),
+        mac_busy_while_fed=float(total.multiplied.sum() / m.tiles.held.sum()),
+        merge_rate=float(homes.merged.sum() / homes.fetches.sum()),
+        back_pressure_share=float(control.links_blocked / max(1, control.links_wanted)),
+        tile_time=_shares(MAC_STATES, control.mac_states),
+        home_time=_shares(HOME_STATES, control.home_states),
+        duplicates_suppressed=round(m.fabric.net.dedups.tables.dropped.sum() * scale),
+        lookups_avoided=round(m.fabric.net.dedups.tables.filtered.sum() * scale),
+        limit=binding_limit(busy, total.cycles),
+        busiest={name: cycles / total.cycles for name, cycles in busy.items()},
+        step_s=step_s,
+        tokens_per_s=p.batch / step_s,
+        memory_bytes_per_s=_homes(p) * p.memory_rate * _port_bytes_per_s(p),
+        fifo_flits=p.slots * p.chunk_size,
+        full_rate_fifo_flits=p.full_rate_fifo_flits,
+        layers_simulated=p.layers,
+        layers_in_model=model_layers,
+        steps=steps,
+        swaps=len(session.swaps),
+        swap_flit_hops=swap_hops,
+        simulated_flit_hops=int(hops.sum()),
+        has_rtl=not is_plugin(p.placement),
+        cpu_s=cpu_s,
+        notes=notes,
+        files=[draw_link_loads(out / "links.png", p.mesh, total.links / total.cycles, title)]
+        if out
+        else [],
+        params=p,
+    )
+
+
+def _homes(p: MeshkvParams) -> int:
+    return len(np.unique(home_table(p)))
+
+
+def _port_bytes_per_s(p: MeshkvParams) -> float:
+    return p.payload_bits / 8 * p.clock_mhz * 1e6
+
+
+def _shares(names: Sequence[str], counts: np.ndarray) -> dict[str, float]:
+    return {name: float(count / counts.sum()) for name, count in zip(names, counts, strict=True)}
+
+
+def _prepare(params: MeshkvParams) -> tuple[MeshkvParams, list[int | None], list[str], int]:
+    """Fill in what follows from the model, and say what a reader of the figures should know."""
+    model_layers = load_model(params.model).layers
+    p, windows, notes = fit_model(params, params.model, params.window)
+    if p.layers > model_layers:
+        raise InputError(f"--layers {p.layers}: {p.model} has only {model_layers}")
+    if "root_slots" not in p.model_fields_set:
+        p = p.replace(root_slots=min(MAX_ROOT_SLOTS, p.heads * p.batch))
+    if p.memory == "u280":
+        p = p.replace(memory_rate=min(1.0, U280_BYTES_PER_S / _homes(p) / _port_bytes_per_s(p)))
+
+    tokens = sum(min(window or p.capacity, p.capacity) for window in windows)
+    flits = 2 * p.steps * p.batch * p.heads * tokens * p.token_flits
+    if (flits := flits * (p.kv_heads if p.whole_blocks else 1)) > MAX_STEP_FLITS:
+        raise InputError(
+            f"this run would deliver {flits:.1e} flits and the limit is {MAX_STEP_FLITS:.0e}; "
+            "simulate fewer --layers or --steps"
+        )
+    if p.layers < model_layers:
+        notes.append(f"{p.layers} of {model_layers} layers are simulated, and the figures scaled.")
+        if p.placement == "paper" and p.layers % p.mesh.width:
+            notes.append(
+                f"The paper's placement puts a layer in one column, so {p.layers} layers load the "
+                f"mesh unevenly; use a multiple of {p.mesh.width}."
+            )
+    if is_plugin(p.placement):
+        notes.append(f"The placement {p.placement} has no RTL counterpart.")
+    return p, windows, notes, model_layers
+
+
+def _simulate(
+    session: Session, windows: Sequence[int | None]
+) -> tuple[list[Step], Counter[str], int]:
+    """Returns the steps, each resource's busy cycles summed over layers, and the swaps' traffic."""
+    p = session.params
+    steps, busy, swap_hops = [], Counter[str](), 0
+    last: Counts = read_counts(session)
+
+    def since_last() -> Counts:
+        nonlocal last
+        before, last = last, read_counts(session)
+        return last - before
+
+    with progress.task("simulating layers", p.steps * p.layers) as advance:
+        for step in range(p.steps):
+            length, due = p.context + step, step > 0 and step % p.swap_steps == 0
+            swapped = due and session.run(session.swap(length, windows))
+            swap_hops += int(since_last().links.sum())
+            start = last
+            for layer, window in enumerate(windows):
+                session.run(session.append(layer, length - 1))
+                session.run(session.attend(layer, length, window))
+                busy += busiest(since_last(), p.memory_rate)
+                advance(1)
+            whole = last - start
+            steps.append(Step(whole.cycles, int(whole.links.max()), swapped))
+    return steps, busy, swap_hops
