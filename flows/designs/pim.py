@@ -5,9 +5,39 @@ from kvloom.hw.pim.bank import Bank
 from kvloom.hw.pim.channel import Channel
 from kvloom.hw.pim.scheduler import Scheduler
 from kvloom.sim.bench import Bench
+from kvloom.spec.errors import InputError
+from kvloom.spec.noc import bits_for
 from kvloom.spec.pim.bank import BankParams
 from kvloom.spec.pim.channel import ChannelParams
 from kvloom.spec.pim.scheduler import SchedulerParams
+
+MAX_DEPTH = 1 << 16
+"""Words in a RAM, beyond which writing and simulating Verilog take too long."""
+
+
+def _check_rows(params: BankParams) -> None:
+    if params.depth > MAX_DEPTH:
+        raise InputError(
+            f"rows = {params.rows} makes a RAM of {params.depth:,} words for each bank, over the "
+            f"limit of {MAX_DEPTH:,} in Verilog; set rows to {MAX_DEPTH // params.unit_columns} "
+            "or fewer"
+        )
+
+
+def _bank(params: BankParams) -> Bank:
+    _check_rows(params)
+    return Bank(params)
+
+
+def _channel(params: ChannelParams) -> Channel:
+    _check_rows(params)
+    longest = (MAX_DEPTH // 2 >> bits_for(params.groups)) * params.tile
+    if params.max_context > longest:
+        raise InputError(
+            f"max_context = {params.max_context} makes a softmax buffer of over {MAX_DEPTH:,} "
+            f"words, the limit in Verilog; set it to {longest} or less"
+        )
+    return Channel(params)
 
 
 def _bank_bench(params: BankParams, seed: int) -> Bench:
@@ -35,7 +65,7 @@ DESIGNS = (
         "pim-bank",
         "DRAM banks with the FPUs that share their column latch",
         BankParams,
-        Bank,
+        _bank,
         _bank_bench,
         cycles=4000,
     ),
@@ -43,7 +73,7 @@ DESIGNS = (
         "pim-channel",
         "An HBM3 PIM channel: sequencer, banks, accumulators and softmax",
         ChannelParams,
-        Channel,
+        _channel,
         _channel_bench,
         cycles=12_000,  # Long enough for a refresh after the mid-run reset.
     ),

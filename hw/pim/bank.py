@@ -10,8 +10,7 @@ from kvloom.hw.fp.pipeline import delayed
 from kvloom.hw.hierarchy import Shared
 from kvloom.hw.logic import choose
 from kvloom.hw.pim.fpu import Fpu
-from kvloom.hw.pim.words import MAX_DEPTH, strobe
-from kvloom.spec.errors import InputError
+from kvloom.hw.pim.words import strobe
 from kvloom.spec.fp import FP16
 from kvloom.spec.noc import bits_for
 from kvloom.spec.pim.bank import BankParams
@@ -46,11 +45,6 @@ class Bank(wiring.Component):
 
     def __init__(self, params: BankParams) -> None:
         self.params = p = params
-        if p.depth > MAX_DEPTH:
-            raise InputError(
-                f"rows = {p.rows} makes a RAM of {p.depth:,} words for each bank, over the limit "
-                f"of {MAX_DEPTH:,} in Verilog; set rows to {MAX_DEPTH // p.unit_columns} or fewer"
-            )
         word, entry, fpu = p.lanes * FP16.width, bits_for(p.buffer_entries), bits_for(p.fpus)
         mac = strobe(
             read=1,

@@ -13,8 +13,7 @@ from kvloom.hw.fp.exp import Exponential
 from kvloom.hw.fp.pipeline import delayed
 from kvloom.hw.fp.recip import Reciprocal
 from kvloom.hw.logic import choose, named
-from kvloom.hw.pim.words import MAX_DEPTH, operate, split, strobe, tree
-from kvloom.spec.errors import InputError
+from kvloom.hw.pim.words import operate, split, strobe, tree
 from kvloom.spec.fp import COMPARE_LATENCY, FP16, FP32, RECIP_LATENCY
 from kvloom.spec.noc import bits_for
 from kvloom.spec.pim.bank import tree_levels
@@ -50,12 +49,6 @@ class Softmax(wiring.Component):
         self.params = p = params
         self.lanes = p.pseudo_channels * p.lanes
         place = {"head": 1, "word": bits_for(p.score_words), "group": bits_for(p.groups)}
-        if 1 << sum(place.values()) > MAX_DEPTH:
-            most = (MAX_DEPTH >> place["head"] + place["group"]) * p.tile
-            raise InputError(
-                f"max_context = {p.max_context} makes a softmax buffer of over {MAX_DEPTH:,} "
-                f"words, the limit in Verilog; set it to {most} or less"
-            )
         super().__init__(
             {
                 "store": In(strobe(**place, scores=self.lanes * FP32.width)),

@@ -9,9 +9,6 @@ from amaranth.lib.wiring import Out
 
 from kvloom.hw.fp.pipeline import delayed
 
-MAX_DEPTH = 1 << 16
-"""Words in a RAM, beyond which writing and simulating Verilog take too long."""
-
 
 def strobe(**fields: Any) -> wiring.Signature:
     """Fields that mean something while ``valid`` is high. The far side cannot stall them."""
