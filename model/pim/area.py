@@ -1,6 +1,5 @@
 """PAPI's area rule, ``m · (n · A_FPU + A_bank) ≤ A_max``, and the stack that it allows."""
 
-import functools
 from dataclasses import dataclass
 
 from kvloom.spec.errors import InputError
@@ -54,7 +53,6 @@ def floorplan(params: StackParams) -> Floorplan:
     )
 
 
-@functools.lru_cache(maxsize=64)
 def channel_of(params: StackParams) -> ChannelParams:
     """The RTL parameters of one channel of the stack, with a softmax buffer for any context."""
     return ChannelParams(

@@ -23,7 +23,7 @@ _STATE = (
     "row_open",
     "open_row",
     "lane",
-    "round",  # MACs so far on the latched column; 0 when the next must read one.
+    "rounds",  # MACs so far on the latched column; 0 when the next must read one.
     "target",
     "token",  # Tokens that the present unload or load has served.
     "last_group",
@@ -105,7 +105,7 @@ def tick(q: Sequencer, offers: Records, index: int, operand: bool, room: bool) -
         _move(q, operand, room)
     _row(q, wanted, refresh_due)
 
-    ready = not (step.columns or s.round or step.unloads or step.softmax or step.loads)
+    ready = not (step.columns or s.rounds or step.unloads or step.softmax or step.loads)
     if ready:
         s.busy = offered
         if offered:
@@ -164,7 +164,7 @@ def _may_mac(q: Sequencer, refresh_due: bool) -> bool:
     s, step, earliest = q.state[0], q.step[0], q.earliest
     if s.now < earliest[MAC] or s.now < earliest[INPUTS + step.input_half]:
         return False
-    if s.round:
+    if s.rounds:
         return True  # The latched column needs no row, and its first MAC met the other rules.
     if not step.columns or refresh_due or not s.row_open or s.open_row != step.row:
         return False
@@ -178,17 +178,17 @@ def _may_mac(q: Sequencer, refresh_due: bool) -> bool:
 @inlined
 def _mac(q: Sequencer) -> None:
     c, s, step = q.config, q.state[0], q.step[0]
-    command = _issue(q, COLUMN_BUS, Kind.MACLT if s.round else Kind.MACAB)
-    waiting = step.tokens - s.round * c.fpus
+    command = _issue(q, COLUMN_BUS, Kind.MACLT if s.rounds else Kind.MACAB)
+    waiting = step.tokens - s.rounds * c.fpus
     command.accumulate, command.clear, command.lane = step.accumulate, step.clear, s.lane
-    command.input_half, command.entry = step.input_half, step.entry + s.round
-    command.sum_half, command.sum_word = step.sum_half, s.round
+    command.input_half, command.entry = step.input_half, step.entry + s.rounds
+    command.sum_half, command.sum_word = step.sum_half, s.rounds
     command.fpu = min(waiting, c.fpus)
     _hold(q, MAC, c.n_ccdab)
     if not step.accumulate:
         _hold(q, ACCUMULATE, c.mode_gap)
 
-    if not s.round:
+    if not s.rounds:
         command.column = step.column
         _hold(q, PRECHARGE, c.n_rtp)
         step.columns -= 1
@@ -196,9 +196,9 @@ def _mac(q: Sequencer) -> None:
         if step.column == c.unit_columns:
             step.row, step.column = step.row + 1, 0
     if waiting > c.fpus:
-        s.round += 1
+        s.rounds += 1
         return
-    s.round = 0
+    s.rounds = 0
     s.lane += 1
     if step.accumulate or s.lane == step.span:
         step.clear = 0  # Every sum has now been started.
