@@ -20,7 +20,7 @@ from kvloom.spec.noc import Fields, width_of
 Word = NDArray[np.int64]
 Reals = NDArray[np.float64]
 
-MAC_BOUND = 2.5e-4  # Of the largest value: twice the rounding of a weight, with FP16 operands.
+MAC_BOUND = 2.5e-4  # Of the largest value: all that 13-bit weights can cost.
 ROOT_BOUND = 1e-5
 
 
@@ -45,14 +45,39 @@ def _stream(name: str, fields: Fields) -> list[Wire]:
     return [Wire(valid), Wire(f"{name}_payload", width_of(fields), valid, fields=fields)]
 
 
-def _check(what: str, got: Reals, wanted: Reals, size: float, bound: float) -> float:
-    """The error as a share of ``size``. What should be NaN must be."""
-    if np.isnan(wanted).all() and np.isnan(got).all():
-        return 0.0
-    error = float(np.abs(got - wanted).max() / size)
-    if not error <= bound:
-        raise BenchError(f"{what} is {error:.3g} of its largest input away from float64")
-    return error
+class _VectorBench(Bench):
+    """Answers are FP32 vectors. Each is ``wanted`` with the size of its largest input."""
+
+    wanted: dict[int, tuple[Reals, float]]
+
+    def __init__(self, params: AttentionParams, seed: int, answers: str, bound: float) -> None:
+        self.params, self.answers, self.bound = params, answers, bound
+        self.random, self.rng = random.Random(seed), np.random.default_rng(seed)
+        self.counts: Counter[str] = Counter()
+        self.worst, self.offering = 0.0, True
+        self.reset()
+
+    def check(self, key: int, words: list[Word], divisor: float = 1.0) -> None:
+        got = np.concatenate(words).view(np.float32)[: self.params.head_dim].astype(float) / divisor
+        wanted, size = self.wanted.pop(key)
+        both_nan = np.isnan(wanted).all() and np.isnan(got).all()
+        error = 0.0 if both_nan else float(np.abs(got - wanted).max() / size)
+        if not error <= self.bound:
+            raise BenchError(f"a vector is {error:.3g} of its largest input away from float64")
+        self.worst = max(self.worst, error)
+        self.counts[self.answers] += 1
+
+    def drain(self) -> None:
+        self.offering = False
+
+    @property
+    def idle(self) -> bool:
+        return not self.wanted
+
+    def finish(self) -> Mapping[str, Any]:
+        if not self.counts[self.answers]:
+            raise BenchError(f"no {self.answers} were made; run more cycles")
+        return {**self.counts, "worst_error": self.worst}
 
 
 @dataclass(frozen=True)
@@ -64,26 +89,22 @@ class _Offer:
     is_v: bool = False
 
 
-class MacBench(Bench):
+class MacBench(_VectorBench):
     """Tasks of a few segments, full and short, over scores from flat to far out of range."""
 
     def __init__(self, params: AttentionParams, seed: int) -> None:
-        self.params = params
-        self.random, self.rng = random.Random(seed), np.random.default_rng(seed)
+        super().__init__(params, seed, "parts", MAC_BOUND)
         query = (Wire(f"query_{name}", width) for name, width in params.query_fields)
         beat, flush = _stream("beat", params.beat_fields), _stream("flush", params.flush_fields)
         self.inputs = Frame([Wire("query_valid"), *query, *beat, *flush, Wire("part_ready")])
         part = _stream("part", params.part_fields)
         self.outputs = Frame([Wire("beat_ready"), Wire("flush_ready"), *part, Wire("idle")])
-        self.counts: Counter[str] = Counter()
-        self.worst, self.offering = 0.0, True
-        self.reset()
 
     def reset(self) -> None:
         self.timing = mac.new_mac_timing(self.params, 1)[0]
         self.math = mac_math.new_mac_math(self.params, 1)
         self.offers: deque[_Offer] = deque()
-        self.wanted: deque[tuple[Reals, float]] = deque()
+        self.wanted = {}
         self.part: list[Word] = []
         self.now, self.held, self.load = 0, False, 1.0
 
@@ -104,7 +125,7 @@ class MacBench(Bench):
         ]
         tokens = {}
         for context in contexts:
-            query, *tokens[context] = self._head(sum(sizes[context] for sizes in segments))
+            query, *tokens[context] = self._head(context, sum(sizes[context] for sizes in segments))
             words = enumerate(words_of(query, params))
             self.offers += (_Offer("query", context, word, index) for index, word in words)
         for sizes in segments:
@@ -115,7 +136,7 @@ class MacBench(Bench):
                     self.offers += (_Offer("beat", context, word, is_v=is_v) for word in words)
         self.offers += (_Offer("flush", context, np.zeros(0, np.int64)) for context in contexts)
 
-    def _head(self, tokens: int) -> tuple[NDArray[Any], Iterator[Any], Iterator[Any]]:
+    def _head(self, context: int, tokens: int) -> tuple[NDArray[Any], Iterator[Any], Iterator[Any]]:
         fmt, dim = self.params.operand_format, self.params.head_dim
         spread = self.random.choice((0.01, 1, 1, 3, 10, 200))
         q, k, v = (
@@ -127,7 +148,10 @@ class MacBench(Bench):
             q[0, 0], k[0, self.random.randrange(tokens), 0], spread = 2e3, -2e3, 1
         q, k, v = (to_bits(fmt, x) for x in (q * spread, k, v))
         wanted = exact_attention(*(to_floats(fmt, x) for x in (q, k, v)))[0]
-        self.wanted.append((wanted * (np.nan if out_of_range else 1), abs(to_floats(fmt, v)).max()))
+        self.wanted[context] = (
+            wanted * (np.nan if out_of_range else 1),
+            abs(to_floats(fmt, v)).max(),
+        )
         return q[0], iter(k[0]), iter(v[0])
 
     def step(self) -> None:
@@ -189,44 +213,24 @@ class MacBench(Bench):
         self.part.append(word)
         if last:
             total = float(self.part[0].view(np.float32)[0])
-            vector = np.concatenate(self.part[1:]).view(np.float32)[: self.params.head_dim]
-            error = _check(
-                "a part", vector.astype(float) / total, *self.wanted.popleft(), MAC_BOUND
-            )
-            self.worst, self.part = max(self.worst, error), []
-            self.counts["parts"] += 1
-
-    def drain(self) -> None:
-        self.offering = False
-
-    @property
-    def idle(self) -> bool:
-        return not self.wanted
-
-    def finish(self) -> Mapping[str, Any]:
-        if not self.counts["parts"]:
-            raise BenchError("no part was made; run more cycles")
-        return {**self.counts, "worst_error": self.worst}
+            self.check(int(self.timing.flushed), self.part[1:], total)
+            self.part = []
 
 
-class ReduceBench(Bench):
+class ReduceBench(_VectorBench):
     """Parts for several slots at once, in any order, with maxima near and far apart."""
 
     def __init__(self, params: AttentionParams, seed: int) -> None:
-        self.params = params
-        self.random, self.rng = random.Random(seed), np.random.default_rng(seed)
+        super().__init__(params, seed, "results", ROOT_BOUND)
         self.inputs = Frame([*_stream("part", params.root_part_fields), Wire("result_ready")])
         result = _stream("result", params.result_fields)
         self.outputs = Frame([Wire("part_ready"), *result, Wire("idle")])
-        self.counts: Counter[str] = Counter()
-        self.worst, self.offering = 0.0, True
-        self.reset()
 
     def reset(self) -> None:
         self.timing = reduce.new_root_timing(self.params, 1)[0]
         self.math = reduce_math.new_root_math(self.params, 1)
         self.offers: deque[dict[str, Any]] = deque()
-        self.wanted: dict[int, tuple[Reals, float]] = {}
+        self.wanted = {}
         self.result: list[Word] = []
         self.now, self.held, self.load = 0, False, 1.0
 
@@ -290,19 +294,5 @@ class ReduceBench(Bench):
         reduce.take_result(t, self.now)
         self.result.append(word)
         if last:
-            vector = np.concatenate(self.result).view(np.float32)[: params.head_dim].astype(float)
-            error = _check(f"slot {slot}'s result", vector, *self.wanted.pop(slot), ROOT_BOUND)
-            self.worst, self.result = max(self.worst, error), []
-            self.counts["results"] += 1
-
-    def drain(self) -> None:
-        self.offering = False
-
-    @property
-    def idle(self) -> bool:
-        return not self.wanted
-
-    def finish(self) -> Mapping[str, Any]:
-        if not self.counts["results"]:
-            raise BenchError("no result was made; run more cycles")
-        return {**self.counts, "worst_error": self.worst}
+            self.check(slot, self.result)
+            self.result = []
