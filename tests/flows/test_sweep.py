@@ -156,7 +156,6 @@ def test_a_range_ends_where_it_says():
 
 @pytest.mark.parametrize("name", COMMANDS)
 def test_each_command_has_its_default_metrics(name):
-    pytest.importorskip(f"kvloom.flows.{name}")
     assert {metric.partition(".")[0] for metric in COMMANDS[name].metrics} <= find_command(
         name
     ).results
