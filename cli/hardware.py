@@ -57,7 +57,9 @@ def replay_command(args: argparse.Namespace) -> str:
 def cosim_view(result: "CosimResult", replay: str) -> list[RenderableType]:
     """The verdict first; on a mismatch, the place, both values and how to see it again."""
     view: list[RenderableType] = []
-    if result.match:
+    if result.match and result.check == "transactions":
+        view.append(f"match: every transaction was right, over {result.cycles:,} cycles")
+    elif result.match:
         view.append(f"match: {result.design} equals its golden model on {result.cycles:,} cycles")
     if found := result.first_divergence:
         place = f" ({found.where})" if found.where else ""
@@ -76,7 +78,11 @@ def cosim_view(result: "CosimResult", replay: str) -> list[RenderableType]:
     rate = f"s ({result.cycles / result.run_s:,.0f} cycles/s)"
     lines: list[Any] = [
         ("simulator", result.simulator),
-        ("compared each cycle", result.signals, f"signals, {result.bits:,} bits"),
+        (
+            "compared each cycle" if result.check == "cycles" else "watched",
+            result.signals,
+            f"signals, {result.bits:,} bits",
+        ),
         *((k.replace("_", " "), v) for k, v in result.counters.items() if _is_scalar(v)),
         ("build", round(result.build_s, 1), built),
         ("run", round(result.run_s, 1), rate),
@@ -90,6 +96,8 @@ def cosim_view(result: "CosimResult", replay: str) -> list[RenderableType]:
     if result.golden_trace and result.rtl_trace:
         traces = shlex.join([str(result.golden_trace), str(result.rtl_trace)])
         view.append(f"traces: {traces}" if result.match else f"compare: kvloom diff {traces}")
+    elif result.rtl_trace:
+        view.append(f"trace: {result.rtl_trace}")
     if not result.match:
         view.append(f"replay: {replay}")
     return view

@@ -10,14 +10,13 @@ from typing import Any
 from kvloom.flows import bundle
 from kvloom.flows.designs.design import Design
 from kvloom.flows.generate import verilog_of, write_bundle
-from kvloom.flows.resolve import resolve
+from kvloom.flows.resolve import resolve, resolve_cycles
 from kvloom.flows.rtl import read_rtl
-from kvloom.hw.verilog.names import plain
+from kvloom.hw.verilog.names import module_prefix, plain
 from kvloom.sim.bench import Bench
 from kvloom.sim.harness.build import Rtl, build
 from kvloom.sim.harness.divergence import Divergence
-from kvloom.sim.harness.lockstep import compare
-from kvloom.sim.harness.record import Recording
+from kvloom.sim.harness.run import require_check, run
 from kvloom.sim.harness.session import Session
 from kvloom.sim.harness.wrapper import check_ports
 from kvloom.sim.trace.write import WINDOW_CYCLES, Stretch, tracing
@@ -45,6 +44,7 @@ class CosimResult:
 
     design: str
     simulator: str
+    check: str
     match: bool
     cycles: int
     first_divergence: Divergence | None
@@ -70,6 +70,7 @@ def cosim(
     simulator: str = "verilator",
     rtl: Path | None = None,
     top: str | None = None,
+    check: str = "cycles",
     trace: str = "window",
     seed: int = 1,
     out: Path | None = None,
@@ -81,12 +82,11 @@ def cosim(
 
     Work is offered for ``cycles`` and then drained. ``rtl`` is a folder, a file or a file list to
     use in place of the generated Verilog; its manifest fills in any parameters not given.
+    With ``check="transactions"`` the RTL takes the twin's place and may have other latencies.
     The Verilog and both traces go into ``out``; without it nothing is written.
     """
     design, params = resolve(design, params, rtl=rtl)
-    cycles = design.cycles if cycles is None else cycles
-    if cycles < 1:
-        raise InputError(f"--cycles {cycles}: run at least one cycle")
+    cycles = resolve_cycles(design, cycles)
     if trace not in _WINDOWS:
         raise InputError(f"--trace {trace}: choose from {', '.join(_WINDOWS)}")
 
@@ -100,47 +100,51 @@ def cosim(
         running = bench() if bench else design.bench(params, seed)
         check_ports(verilog.ports, running.inputs, running.outputs)
     else:
-        sources, files = read_rtl(rtl, top, default_top=plain(prefix + design.name))
+        sources, files = read_rtl(rtl, top, default_top=plain(module_prefix(prefix) + design.name))
         running = bench() if bench else design.bench(params, seed)
     frames = running.inputs, running.outputs
-    built = build(sources, *frames, simulator, strict=rtl is None)
+    require_check(running, check)
+    exact = check == "cycles"
+    probes = "required" if exact and rtl is None else "optional" if exact else "none"
+    built = build(sources, *frames, simulator, probes=probes)
     built_at = time.perf_counter()
 
-    traces = (out / "golden.vcd", out / "rtl.vcd") if out and trace != "none" else ()
-    recording = Recording(running, cycles, mid_reset=mid_reset)
+    # With no twin running there is no golden side to trace.
+    sides = () if not out or trace == "none" else ("rtl", "golden") if exact else ("rtl",)
+    traces = {side: Path(out or "", f"{side}.vcd") for side in sides}
     with ExitStack() as stack:
         scope = plain(design.name)
-        writers = [
-            stack.enter_context(tracing(path, scope, frames, built.absent, _WINDOWS[trace]))
-            for path in traces
-        ]
-        advance = stack.enter_context(progress.task(f"simulating {design.name}", cycles))
+        writers = {
+            side: stack.enter_context(tracing(path, scope, frames, built.absent, _WINDOWS[trace]))
+            for side, path in traces.items()
+        }
+        advance = stack.enter_context(progress.task(f"simulating {design.name}", cycles or None))
 
-        def observe(*sides: Stretch) -> None:
-            advance(len(sides[0].resets))
-            for writer, side in zip(writers, sides, strict=False):
-                writer.add(side)
+        def observe(golden: Stretch, seen: Stretch) -> None:
+            advance(len(seen.resets))
+            for side, writer in writers.items():
+                writer.add(golden if side == "golden" else seen)
 
-        with Session(built, *frames) as session:
-            comparison = compare(recording, running.outputs, session, observe)
+        with Session(built, *frames) as engine:
+            verdict = run(
+                running, engine, cycles, check=check, mid_reset=mid_reset, observe=observe
+            )
 
-    # The twin runs ahead, so its own failure counts only if the RTL followed it that far.
-    failure = comparison.failure or (None if comparison.divergence else recording.failure)
-    match = not (comparison.divergence or failure)
     compared = [wire for wire in running.outputs.wires if wire.name not in built.absent]
     return CosimResult(
         design=design.name,
         simulator=simulator,
-        match=match,
-        cycles=comparison.cycles,
-        first_divergence=comparison.divergence,
-        failure=failure and f"cycle {failure[0]:,}: {failure[1]}",
-        counters=recording.counters if match else {},
+        check=check,
+        match=verdict.match,
+        cycles=verdict.cycles,
+        first_divergence=verdict.divergence,
+        failure=verdict.failure,
+        counters=verdict.counters,
         signals=len(compared),
         bits=sum(wire.width for wire in compared),
-        absent_probes=tuple(sorted(built.absent)),
-        golden_trace=traces[0] if traces else None,
-        rtl_trace=traces[1] if traces else None,
+        absent_probes=tuple(sorted(built.absent)) if exact else (),
+        golden_trace=traces.get("golden"),
+        rtl_trace=traces.get("rtl"),
         verilog=files,
         build_s=built_at - started,
         build_reused=built.reused,

@@ -58,3 +58,10 @@ def _shape(design: Design[Any], model: str) -> dict[str, Any]:
             "and values for each head; choose a model with ordinary or grouped-query attention"
         )
     return {name: getattr(shape, name) for name in names}
+
+
+def resolve_cycles(design: Design[Any], cycles: int | None) -> int:
+    """How long a bench offers work. With 0, it only finishes the work that it was built with."""
+    if cycles is not None and cycles < 0:
+        raise InputError(f"--cycles {cycles}: give a count such as 2000 or 32k")
+    return design.cycles if cycles is None else cycles

@@ -26,6 +26,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="edited Verilog, a netlist or your own RTL: a folder, a file, or a file list",
     )
     parser.add_argument("--top", metavar="MODULE", help="the top module of --rtl")
+    parser.add_argument(
+        "--check",
+        choices=("cycles", "transactions"),
+        default="cycles",
+        help="every wire on every cycle (the default), or only what passes through the ports",
+    )
     parser.add_argument("--prefix", default="", metavar="NAME", help="as for `kvloom generate`")
 
 
@@ -40,6 +46,7 @@ def run(args: argparse.Namespace) -> Outcome:
         simulator=args.simulator,
         rtl=args.rtl,
         top=args.top,
+        check=args.check,
         trace=args.trace,
         seed=args.seed,
         out=args.out,

@@ -21,6 +21,8 @@ _DECLARATION = re.compile(
 )
 _INSTANCE = re.compile(r"  (\\\S+ |\w+) (?:#\(|(\\\S+ |\w+) \()")
 _CONTINUATION = re.compile(r"  (?: |\)|end(?:function)?\b)")
+_ATTRIBUTE = re.compile(r" *\(\* (.*?) *\*\)")
+_PRIVATE = re.compile(r"\\?(enum_|amaranth|init\b|src\b)")
 _PIN = re.compile(r"    \.(\\\S+ |\w+)\((.*)")
 
 
@@ -35,12 +37,13 @@ class Net:
     depth: str = ""
     initial: str | None = None
     origin: str = "design"
+    attributes: str = ""
 
     def declare(self, name: str) -> str:
         direction = f"{self.direction:7}" if self.direction else ""
         bits = f" [{self.width - 1}:0]" if self.width > 1 else ""
         initial = f" = {self.initial}" if self.initial else ""
-        return f"{direction}{self.kind:4}{bits} {name}{self.depth}{initial}"
+        return f"{self.attributes}{direction}{self.kind:4}{bits} {name}{self.depth}{initial}"
 
 
 @dataclass
@@ -57,13 +60,16 @@ def substitute(text: str, words: Mapping[str, str]) -> str:
 
 def parse(lines: Sequence[str], modules: Mapping[str, str]) -> Body:
     """Read what lies between a module's header and its end. ``modules`` has their plain names."""
-    body = Body()
+    body, attributes = Body(), ""
     for line in lines:
+        if attribute := _ATTRIBUTE.fullmatch(line):
+            attributes += "" if _PRIVATE.match(attribute[1]) else f"(* {attribute[1]} *) "
+            continue
         line = re.sub(r"(?<=\d'h)0+(?=[0-9a-f]+\b)", "", line) if '"' not in line else line
         if declared := _DECLARATION.fullmatch(line):
             kind, high, name, depth, initial = declared.groups()
             net = body.nets.setdefault(name, Net(origin=_origin(name)))
-            net.width = int(high or 0) + 1
+            net.width, net.attributes = int(high or 0) + 1, attributes or net.attributes
             if kind in ("wire", "reg"):
                 net.kind, net.depth, net.initial = kind, depth or "", initial
             else:
@@ -72,6 +78,7 @@ def parse(lines: Sequence[str], modules: Mapping[str, str]) -> Body:
             body.statements[-1] += f"\n{line}"
         elif line.strip():
             body.statements.append(line)
+        attributes = ""
     return _rename(body, modules)
 
 

@@ -30,6 +30,12 @@ class Divergence:
     fields: tuple[FieldValues, ...]
     others: tuple[str, ...]
 
+    def __str__(self) -> str:
+        place = f" ({self.where})" if self.where else ""
+        said = f"cycle {self.cycle}: {self.signal}{place} is {self.golden} in the twin"
+        fields = [f"{f.name} {f.golden} and {f.rtl}" for f in self.fields if f.golden != f.rtl]
+        return "; ".join([f"{said} and {self.rtl} in the RTL", *fields])
+
 
 def describe(frame: Frame, cycle: int, golden: Rows, rtl: Rows, unknown: Rows) -> Divergence:
     """Explain one cycle's rows, which differ somewhere."""

@@ -2,7 +2,7 @@
 
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -14,8 +14,7 @@ from kvloom.sim.harness.record import Batch
 from kvloom.sim.trace.write import Stretch
 
 
-@dataclass(frozen=True)
-class Comparison:
+class Comparison(NamedTuple):
     """``cycles`` were compared. ``failure`` is an assertion, or a simulator that stopped."""
 
     cycles: int
@@ -27,7 +26,7 @@ def compare(
     batches: Iterable[Batch],
     outputs: Frame,
     engine: Engine,
-    observe: Callable[[Stretch, Stretch], object] = lambda golden, rtl: None,
+    observe: Callable[[Stretch, Stretch], object],
 ) -> Comparison:
     """Play ``batches`` on ``engine``. ``observe`` gets both sides of all that is compared."""
     packing = Packing(outputs)

@@ -14,12 +14,11 @@ from numpy.typing import NDArray
 from kvloom.hw.hierarchy import flat_ports
 from kvloom.hw.verilog.emit import ports_of
 from kvloom.hw.verilog.names import plain
-from kvloom.sim.bench import Bench, BenchError
+from kvloom.sim.bench import Bench
 from kvloom.sim.frame import Frame
 from kvloom.sim.harness.engine import Engine, Response
-from kvloom.sim.harness.lockstep import compare
 from kvloom.sim.harness.packing import Rows
-from kvloom.sim.harness.record import Recording
+from kvloom.sim.harness.run import run
 from kvloom.sim.harness.wrapper import check_ports
 
 
@@ -100,15 +99,5 @@ def replay(
     component: wiring.Component, bench: Bench, cycles: int = 200, *, mid_reset: bool = True
 ) -> Mapping[str, Any]:
     """Run a bench in lock-step and return its counters. Any failure raises ``BenchError``."""
-    recording = Recording(bench, cycles, mid_reset=mid_reset)
     engine = NativeEngine(component, bench.inputs, bench.outputs)
-    comparison = compare(recording, bench.outputs, engine)
-    if found := comparison.divergence:
-        fields = [f"{f.name} {f.golden} and {f.rtl}" for f in found.fields if f.golden != f.rtl]
-        raise BenchError(
-            f"cycle {found.cycle}: {found.signal} is {found.golden} in the twin and {found.rtl} "
-            f"in the RTL; {', '.join([*fields, found.where])}".rstrip(";, ")
-        )
-    if failure := comparison.failure or recording.failure:
-        raise BenchError(f"cycle {failure[0]}: {failure[1]}")
-    return recording.counters
+    return run(bench, engine, cycles, mid_reset=mid_reset).require_match()

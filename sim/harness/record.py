@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from kvloom.sim.bench import Bench, BenchError
 from kvloom.sim.harness.packing import Packing, Rows
+from kvloom.spec.errors import InputError
 
 _BATCH_BITS = 1 << 22
 _BATCH_CYCLES = 2048
@@ -90,6 +91,8 @@ class Recording:
                         f"{bench.patience:,} cycles, since cycle {moved_at:,}",
                     )
                     return
+            if not self._cycle:
+                raise InputError("the bench ran no cycle, so nothing was checked; raise --cycles")
             self.counters = dict(bench.finish())
         except BenchError as error:
-            self.failure = self._cycle, f"an end-to-end check failed: {error}"
+            self.failure = self._cycle, f"a check failed: {error}"

@@ -1,0 +1,37 @@
+"""Write stimulus, expected values and a plain Verilog testbench, for any simulator.
+
+They hold the run that `kvloom cosim` makes with the same flags. Simulate from the output folder.
+
+example: kvloom vectors router --cycles 2k
+"""
+
+import argparse
+import shlex
+
+from kvloom.cli.hardware import add_design_arguments, chosen_design
+from kvloom.cli.options import count
+from kvloom.cli.outcome import Outcome, facts
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_design_arguments(parser)
+    parser.add_argument("--cycles", type=count, help="how long work is offered, before the drain")
+    parser.add_argument("--prefix", default="", metavar="NAME", help="as for `kvloom generate`")
+
+
+def run(args: argparse.Namespace) -> Outcome:
+    from kvloom.flows.vectors import vectors
+
+    design, params = chosen_design(args)
+    result = vectors(
+        design, params, out=args.out, cycles=args.cycles, seed=args.seed, prefix=args.prefix
+    )
+    view = facts(
+        ("cycles", result.cycles),
+        ("stimulus", result.stimulus),
+        ("expected", result.expected),
+        ("testbench", result.testbench),
+        ("file list", result.file_list),
+    )
+    icarus = f"cd {shlex.quote(str(args.out))} && iverilog -f {result.file_list.name} && vvp a.out"
+    return Outcome(result, [view, f"on Icarus: {icarus}"], params)

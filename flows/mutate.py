@@ -1,0 +1,116 @@
+"""``kvloom mutate``: inject faults into a design's netlist, and count those its bench catches."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from kvloom.flows import bundle
+from kvloom.flows.designs.design import Design
+from kvloom.flows.generate import verilog_of, write_bundle
+from kvloom.flows.resolve import resolve, resolve_cycles
+from kvloom.flows.vectors import record_vectors
+from kvloom.sim.harness.build import workshop
+from kvloom.sim.harness.wrapper import check_ports
+from kvloom.sim.mutation import faults
+from kvloom.sim.mutation.equivalence import Prover
+from kvloom.sim.mutation.runner import Runner
+from kvloom.spec import progress
+from kvloom.spec.errors import InputError
+from kvloom.spec.params import Params
+
+MOST_MUTANTS = 10_000
+
+
+@dataclass(frozen=True)
+class Survivor:
+    """``source`` is a file and line of the generated Verilog, and ``text`` that line."""
+
+    number: int
+    fault: str
+    source: str
+    text: str
+
+
+@dataclass(frozen=True)
+class MutateResult:
+    """``mutants`` leaves out the ``equivalent`` ones, which no legal input could ever expose.
+
+    ``survivors`` passed all ``cycles`` of the bench, and were not proved equivalent.
+    """
+
+    design: str
+    mutants: int
+    killed: int
+    score: float
+    equivalent: int
+    cycles: int
+    survivors: tuple[Survivor, ...]
+    rtl: Path | None
+
+
+def mutate(
+    design: Design[Any] | str,
+    params: Params | Mapping[str, Any] | None = None,
+    *,
+    mutants: int = 200,
+    cycles: int | None = None,
+    proof_s: float = 20.0,
+    seed: int = 1,
+    out: Path | None = None,
+) -> MutateResult:
+    """Try faults until ``mutants`` of them count. ``proof_s`` limits each attempt at a proof."""
+    design, params = resolve(design, params)
+    if not 1 <= mutants <= MOST_MUTANTS:
+        raise InputError(f"--mutants {mutants}: choose from 1 to {MOST_MUTANTS:,}")
+    if not 0 <= proof_s <= 86_400:
+        raise InputError(f"--proof-seconds {proof_s:g}: choose from 0, for no proofs, to 86,400")
+    verilog, bench = verilog_of(design, params), design.bench(params, seed)
+    check_ports(verilog.ports, bench.inputs, bench.outputs)
+    sources = bundle.sources(verilog)
+
+    with workshop() as folder:
+        work = Path(folder)
+        recorded = record_vectors(bench, resolve_cycles(design, cycles), work)
+        with progress.task("building the mutants"):
+            netlist = faults.flatten(sources, verilog.top, work)
+            # Spares stand in for those that prove equivalent.
+            candidates = faults.choose(netlist, mutants * 3 // 2 + 10, seed)
+            if not candidates:
+                raise InputError(f"{design.name} has no logic to put a fault in")
+            faults.inject(candidates, verilog.top, work)
+            runner = Runner(work, verilog.top, (bench.inputs, bench.outputs), recorded)
+        if (cycle := runner.caught_at(0)) is not None:
+            raise InputError(
+                f"{design.name} fails its bench in cycle {cycle:,} with no fault injected; "
+                "put that right first, with `kvloom cosim`"
+            )
+
+        prover, killed, equivalent, survivors = None, 0, 0, []
+        with progress.task("trying the mutants", mutants) as advance:
+            for fault in candidates:
+                if killed + len(survivors) == mutants:
+                    break
+                if runner.caught_at(fault.number) is not None:
+                    killed += 1
+                elif proof_s and (prover := prover or Prover(work, bench.outputs)).is_equivalent(
+                    fault.number, proof_s
+                ):
+                    equivalent += 1
+                    continue
+                else:
+                    survivors.append(_survivor(fault, sources))
+                advance(1)
+
+    rtl = out and write_bundle(verilog, design, params, out / "rtl", "").manifest.parent
+    counted = killed + len(survivors)
+    score = killed / counted if counted else 1.0
+    return MutateResult(
+        design.name, counted, killed, score, equivalent, recorded, tuple(survivors), rtl
+    )
+
+
+def _survivor(fault: faults.Fault, sources: Mapping[str, str]) -> Survivor:
+    file, _, line = fault.source.partition(":")
+    text = sources[file].splitlines()[int(line) - 1].strip() if file in sources else ""
+    return Survivor(fault.number, str(fault), fault.source, text)

@@ -1,0 +1,1 @@
+"""Measuring a bench by the faults that it catches."""
