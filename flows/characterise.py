@@ -1,9 +1,11 @@
 """``kvloom characterise``: measure a die profile on a golden twin."""
 
+import functools
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from kvloom.model.die import meshkv
 from kvloom.model.die.check import KernelCheck, check_kernel
 from kvloom.model.die.file import read_die, write_die
 from kvloom.model.die.pim import characterise_stack
@@ -36,7 +38,7 @@ def characterise(
     params: CharacteriseParams, *, seed: int = 1, out: Path | None = None
 ) -> CharacteriseResult:
     """Measure a die, compare the profile with the twin on other shapes, and write it to ``out``."""
-    die, twins = stack_die(params.stack, params.head_dim), _stack_twins(params)
+    die, twins = (_accelerator if params.kind == "meshkv" else _stack)(params)
     checks = [
         check_kernel(die, kernel, twin, most_work=most_work, count=params.checks, seed=seed)
         for kernel, (twin, most_work) in twins.items()
@@ -62,7 +64,14 @@ def _cached(name: str, key: tuple[str, ...], measure: Callable[[], Die]) -> Die:
     return read_die(cached_folder("dies", digest(*key), fill)[0] / "die.toml")
 
 
-def _stack_twins(params: CharacteriseParams) -> Twins:
+def _accelerator(params: CharacteriseParams) -> tuple[Die, Twins]:
+    hardware = params.accelerator
+    key = source_digest(meshkv.__name__), hardware.model_dump_json()
+    die = _cached("meshkv", key, lambda: meshkv.characterise_accelerator(hardware))
+    return die, {"decode": (functools.partial(meshkv.attend, hardware), 2e6 / hardware.token_flits)}
+
+
+def _stack(params: CharacteriseParams) -> tuple[Die, Twins]:
     def gemm(inputs: int, outputs: int, tokens: int) -> Cost:
         run = stack.gemv(params.stack, rows=outputs, cols=inputs, reuse=tokens)
         return Cost(run.time_s, run.energy_j)
@@ -72,4 +81,5 @@ def _stack_twins(params: CharacteriseParams) -> Twins:
         run = stack.attention(params.stack, head_dim=params.head_dim, record=False, **sizes)
         return Cost(run.time_s, run.energy_j)
 
-    return {"gemm": (gemm, 3e9), "decode": (decode, 4e8 / max(params.head_dim, 128))}
+    die = stack_die(params.stack, params.head_dim)
+    return die, {"gemm": (gemm, 3e9), "decode": (decode, 3e6)}

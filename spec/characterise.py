@@ -1,28 +1,55 @@
 """Parameters of ``kvloom characterise``."""
 
-from typing import Any
+from typing import Any, Self
 
 from pydantic import field_validator, model_validator
 
-from kvloom.spec.params import Count, param
+from kvloom.spec.accelerator import AcceleratorParams, FabricName
+from kvloom.spec.meshkv import MeshkvParams
+from kvloom.spec.noc import PAPER
+from kvloom.spec.params import Count, Params, param
 from kvloom.spec.pim.stack import DEVICES, StackParams
+from kvloom.spec.pim.timing import ATTACC
 
-KINDS = (*DEVICES,)
+KINDS = ("meshkv", *DEVICES)
+WORKLOAD = frozenset(
+    {"layers", "heads", "kv_heads", "context", "batch", "shared_prefix", "steps", "root_slots"}
+)
+"""The accelerator's parameters that characterisation varies itself."""
+_MESHKV_MHZ = MeshkvParams.model_fields["clock_mhz"].default
 
 
-class CharacteriseParams(StackParams):
-    """The kind of die, and the parameters of its hardware."""
+class MeshkvDieParams(AcceleratorParams):
+    """The accelerator as a die. The twin counts events; their energies are assumptions."""
+
+    fabric: FabricName = param("near", "meshkv: how KV reaches the multipliers")
+    clock_mhz: float = param(_MESHKV_MHZ, "clock", unit="MHz", source="assumed", ge=1, le=1e6)
+    memory_bytes: int = param(
+        16 << 30, "meshkv: backing memory", unit="B", source=PAPER, ge=1, le=1 << 52
+    )
+    mac_pj: float = param(0.32, "one multiply and add", unit="pJ", source=ATTACC, ge=0, le=1e6)
+    memory_byte_pj: float = param(
+        28.72, "meshkv: a byte of backing memory", unit="pJ", source=ATTACC, ge=0, le=1e6
+    )
+    hop_byte_pj: float = param(
+        1.0, "meshkv: a byte across one link", unit="pJ", source="assumed", ge=0, le=1e6
+    )
+
+
+class CharacteriseParams(StackParams, MeshkvDieParams):
+    """The kind of die, and its hardware: a PIM stack's parameters, or the accelerator's."""
 
     kind: str = param(..., ", ".join(KINDS))
-    head_dim: Count = param(128, "Length of a key and of a value", ge=1, le=1024)
     checks: Count = param(
         40, "Other shapes of each kernel on which to compare it with the twin", ge=0, le=10_000
     )
 
     @model_validator(mode="before")
     @classmethod
-    def _kind_names_device(cls, values: dict[str, Any]) -> dict[str, Any]:
+    def _follow_kind(cls, values: dict[str, Any]) -> dict[str, Any]:
         kind = str(values.get("kind")).lower()
+        if kind == "meshkv":
+            return {"clock_mhz": _MESHKV_MHZ} | values
         return values | {"device": kind} if kind in DEVICES else values
 
     @field_validator("kind")
@@ -32,6 +59,19 @@ class CharacteriseParams(StackParams):
             raise ValueError(f"choose from {', '.join(KINDS)}")
         return kind.lower()
 
+    @model_validator(mode="after")
+    def _check_used(self) -> Self:
+        own: type[Params] = MeshkvDieParams if self.kind == "meshkv" else StackParams
+        used = {"kind", "checks", "head_dim", *own.model_fields} - WORKLOAD
+        for name in sorted(self.model_fields_set - used):
+            if getattr(self, name) != type(self).model_fields[name].default:
+                raise ValueError(f"{name} is not a parameter of a {self.kind} die; leave it out")
+        return self
+
     @property
     def stack(self) -> StackParams:
         return StackParams.of(self.model_dump(include=set(StackParams.model_fields)))
+
+    @property
+    def accelerator(self) -> MeshkvDieParams:
+        return MeshkvDieParams.of(self.model_dump(include=set(MeshkvDieParams.model_fields)))

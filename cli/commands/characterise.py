@@ -3,6 +3,7 @@
 The profile is then compared with the twin on shapes that it was not measured at.
 
 example: kvloom characterise fc-pim --set fpus_per_bank=2
+example: kvloom characterise meshkv --mesh 2x2 --set payload_bits=256
 """
 
 import argparse
@@ -16,6 +17,7 @@ PARAMS = CharacteriseParams
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("kind", nargs="?", metavar="KIND", help=", ".join(KINDS))
+    parser.add_argument("--mesh", metavar="WxH", help="meshkv: its tiles (default 4x4)")
     parser.add_argument("--head-dim", metavar="D", help="length of a key and a value (default 128)")
     parser.add_argument(
         "--checks", metavar="N", help="shapes to check for each kernel (default 40)"

@@ -1,6 +1,7 @@
 """The runs behind MOCAP's claims and plots. Each returns plain rows of figures."""
 
 import functools
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -56,9 +57,9 @@ class Experiments:
         self.params = PrefillParams.of({"chunks": CHUNKS}, quick, overrides)
         self.wafer = build_wafer(self.params)
         self.models = {name: load_model(name) for name in MODELS}
-        self.planner = functools.cache(self._planner)
-        self.run = functools.cache(self._run)
-        self.longest = functools.cache(self._longest)
+        self.planner: Callable[..., Planner] = functools.cache(self._planner)
+        self.run: Callable[..., Prefill] = functools.cache(self._run)
+        self.longest: Callable[..., int] = functools.cache(self._longest)
 
     def _planner(
         self, model: ModelShape, *, free_attention: bool = False, **changes: Any

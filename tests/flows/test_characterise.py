@@ -59,9 +59,42 @@ def test_fewer_fpus_a_bank_slow_the_wafer(kvloom):
     assert any("beyond its measured range" in note for note in four.notes)
 
 
+def test_a_narrower_payload_slows_the_wafer(tmp_path):
+    small = {"kind": "meshkv", "mesh": "2x1", "head_dim": 32, "block_tokens": 32, "contexts": 1}
+    latency_s = {}
+    for bits in (128, 256):
+        params = CharacteriseParams.of(small, {"payload_bits": bits, "checks": 8})
+        result = characterise(params, out=tmp_path / str(bits))
+        assert result.checks[0].mean_time_error < 0.02
+        assert result.origin == "roofline gemm, cycle-level prefill, cycle-level decode"
+        latency_s[bits] = prefill(str(result.profile)).latency_s
+    assert latency_s[128] > 1.5 * latency_s[256]
+
+
+@pytest.mark.long
+def test_the_default_accelerator_follows_its_twin():
+    (check,) = characterise(CharacteriseParams(kind="meshkv")).checks
+    assert max(check.mean_time_error, check.mean_energy_error) < 0.02
+
+
+def test_resolved_parameters_can_be_given_again():
+    for kind in ("meshkv", "fc-pim"):
+        params = CharacteriseParams(kind=kind)
+        again = CharacteriseParams.of(params.model_dump(mode="json"))
+        assert again.model_dump() == params.model_dump()
+    assert CharacteriseParams(kind="meshkv").accelerator.clock_mhz == 250
+
+
 @pytest.mark.parametrize(
     ("words", "message"),
-    [("gpu", "choose from attacc"), ("fc-pim --set bank_groups=4", "area limit"), ("", "kind")],
+    [
+        ("fc-pim --set payload_bits=64", "not a parameter of a fc-pim die"),
+        ("meshkv --set fpus_per_bank=2", "not a parameter of a meshkv die"),
+        ("meshkv --set batch=2", "not a parameter of a meshkv die"),
+        ("gpu", "choose from meshkv"),
+        ("fc-pim --set bank_groups=4", "area limit"),
+        ("", "kind"),
+    ],
 )
 def test_bad_input_is_refused(words, message, kvloom):
     ran = kvloom("characterise", *words.split())

@@ -1,0 +1,72 @@
+"""Measuring the MeshKV accelerator, as one die, on its cycle-level twin."""
+
+import functools
+
+from kvloom.model.die.lattice import Lattice
+from kvloom.model.die.profile import Die
+from kvloom.model.die.surface import Surface, axis_of
+from kvloom.model.die.work import Cost
+from kvloom.model.meshkv.report import read_counts
+from kvloom.model.meshkv.session import Session
+from kvloom.spec.attention import MAX_ROOT_SLOTS
+from kvloom.spec.characterise import WORKLOAD, MeshkvDieParams
+
+_MOST_CONTEXT, _MOST_STREAMS, _MOST_SHARING = 1 << 15, 64, 16
+
+
+def attend(params: MeshkvDieParams, context: int, streams: int, sharing: int) -> Cost:
+    """One layer's attention, with each stream a request of one KV head and ``sharing`` heads."""
+    shape = {"layers": 1, "context": context, "batch": streams, "kv_heads": 1, "heads": sharing}
+    session = Session(params.replace(root_slots=MAX_ROOT_SLOTS, **shape))
+    session.run(session.attend(0, context))
+    counts = read_counts(session)
+    moved_pj = counts.read.sum() * params.memory_byte_pj + counts.links.sum() * params.hop_byte_pj
+    energy_pj = moved_pj * params.payload_bits / 8
+    energy_pj += counts.multiplied.sum() * params.lanes * params.mac_pj
+    return Cost(counts.cycles / params.clock_mhz / 1e6, float(energy_pj) * 1e-12)
+
+
+def characterise_accelerator(params: MeshkvDieParams) -> Die:
+    """The hardware does attention only, so its GEMM is the roofline of its multipliers."""
+    tiles, clock_hz = params.mesh.nodes, params.clock_mhz * 1e6
+    attention = _attention(params)
+    return Die(
+        name="meshkv",
+        source=f"A {params.mesh} accelerator with the {params.fabric} fabric, measured on its twin",
+        memory_bytes=params.memory_bytes,
+        peak_flops=2 * tiles * params.lanes * clock_hz,
+        memory_bandwidth=tiles * params.memory_rate * params.payload_bits / 8 * clock_hz,
+        flop_energy_j=params.mac_pj / 2 * 1e-12,
+        byte_energy_j=params.memory_byte_pj * 1e-12,
+        parameters=params.model_dump(mode="json", exclude=set(WORKLOAD), exclude_none=True),
+        prefill_kernel=attention,
+        decode_kernel=attention,
+    )
+
+
+def _attention(params: MeshkvDieParams) -> Lattice:
+    """Blocks are dealt round the tiles, so time climbs over one block in each round of them."""
+    block, contexts = params.chunks, params.contexts  # A fetch is a whole chunk, so count those.
+    lap = block * params.mesh.nodes
+    first_block = 1, 2, block // 4, block // 2, block
+    first_lap = (
+        *first_block,
+        2 * block,
+        3 * block,
+        *(lap * eighths // 8 for eighths in (2, 3, 4, 6)),
+    )
+    later = lap, lap + 1, lap + block // 2, lap + block, 2 * lap, 3 * lap
+    axes = (
+        axis_of(params.chunk_tokens, (max(n, 1) for n in (*first_lap, *later)), period=lap),
+        axis_of(1, (1, 2, 4, 8, 16)),
+        axis_of(1, (*range(1, 2 * contexts + 1), 3 * contexts), period=contexts),
+    )
+    measure = functools.cache(functools.partial(attend, params))
+    # Every head of a launch needs a slot at a column's root.
+    streams = min(_MOST_STREAMS, MAX_ROOT_SLOTS * params.mesh.width // _MOST_SHARING)
+    return Lattice(
+        operand_bytes=4 * params.head_dim,
+        ranges=((1, _MOST_CONTEXT), (1, streams), (1, _MOST_SHARING)),
+        time_s=Surface.measure(axes, lambda *at: measure(*at).time_s),
+        energy_j=Surface.measure(axes, lambda *at: measure(*at).energy_j),
+    )
