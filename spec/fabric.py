@@ -59,8 +59,11 @@ class FabricParams(NetworkParams, KvFormat):
     )
     coalescing_cycles: int = param(12, "the window", unit="cycles", source=PAPER, ge=0, le=1024)
     control_cycles: int = param(4, "delay after it", unit="cycles", source=PAPER, ge=0, le=64)
-    group_timeout: Count = param(1024, "longest wait for sharers", unit="cycles", ge=0, le=4096)
-    jobs: int = param(32, "jobs that can wait at a home", ge=1, le=MAX_JOBS)
+    group_timeout: Count = param(512, "longest wait for sharers", unit="cycles", ge=0, le=4096)
+    jobs: int = param(
+        0, "jobs that can wait at a home; 0 is one for each fetch that a row of tiles can have out",
+        ge=0, le=MAX_JOBS,
+    )  # fmt: skip
     reads: int = param(4, "chunks that a home reads at once", source=PAPER, ge=1, le=MAX_READS)
     fetch_vn: int = param(0, "virtual network of fetches (the paper uses 1)", ge=0, le=1)
     memory_latency: int = param(
@@ -92,11 +95,11 @@ class FabricParams(NetworkParams, KvFormat):
                 f"fifo_flits {self.fifo_flits} must hold 1 to {MAX_SLOTS} chunks of "
                 f"{self.chunk_size} flits, because space is reserved before a fetch"
             )
-        if self.fetch_vn == 1 and self.jobs < nodes * self.slots:
+        if self.fetch_vn == 1 and self.job_places < nodes * self.slots:
             raise ValueError(
                 f"fetch_vn=1 can deadlock unless a home has a job for every fetch that can be "
                 f"outstanding: {nodes} tiles x {self.slots} = {nodes * self.slots}, and jobs is "
-                f"{self.jobs}; raise jobs, lower fifo_flits, or use fetch_vn=0"
+                f"{self.job_places}; raise jobs, lower fifo_flits, or use fetch_vn=0"
             )
         if width_of(self.tag_fields) > MAX_TAG_BITS:
             raise ValueError(
@@ -161,6 +164,11 @@ class FabricParams(NetworkParams, KvFormat):
         """Chunks that a requester can have in flight."""
         flits = self.fifo_flits or self.full_rate_fifo_flits
         return min(MAX_SLOTS, flits // self.chunk_size) if self.prefetch else 1
+
+    @property
+    def job_places(self) -> int:
+        """With fewer, jobs that wait for sharers can fill a home and shut those sharers out."""
+        return self.jobs or min(MAX_JOBS, self.mesh.width * self.slots)
 
     @property
     def stride(self) -> int:

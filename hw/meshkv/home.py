@@ -12,7 +12,7 @@ from kvloom.hw.logic import following, index_of, lowest, named
 from kvloom.hw.meshkv.streams import fires, flit_arrival, flit_offer, memory_reads, tile_bit, view
 from kvloom.hw.noc.link import layout
 from kvloom.spec.fabric import FETCH_FIELDS, KV_DATA, KV_FETCH, FabricParams
-from kvloom.spec.noc import bits_for, width_of
+from kvloom.spec.noc import bits_for, shift_of, width_of
 
 
 class Home(wiring.Component):
@@ -21,6 +21,9 @@ class Home(wiring.Component):
     A fetch joins a waiting job for the same chunk, or opens one. A job is ripe once the window
     and the control cycles have passed and all its sharers have asked, or it has waited too long
     for them. Ripe jobs queue, still open to fetches, and start in turn by reading their chunk.
+
+    A new job waits for no one if a later chunk of the same slice is waiting already: its tile has
+    fallen behind its group, and can catch up only while the others wait and it does not.
 
     Ports:
         arrival: Flits from the router; all but fetches are ignored.
@@ -55,8 +58,8 @@ class Home(wiring.Component):
         m, p = Module(), self.params
         sending = data.StructLayout({"address": width_of(p.address_fields), "dests": p.mesh.nodes})
         job = data.StructLayout({"sending": sending, "missing": range(p.mesh.nodes + 1)})
-        m.submodules.jobs = jobs = Memory(shape=job, depth=max(2, p.jobs), init=[])
-        m.submodules.ripe = ripe = SyncFIFO(width=bits_for(p.jobs), depth=p.jobs)
+        m.submodules.jobs = jobs = Memory(shape=job, depth=max(2, p.job_places), init=[])
+        m.submodules.ripe = ripe = SyncFIFO(width=bits_for(p.job_places), depth=p.job_places)
         m.submodules.started = started = SyncFIFO(width=sending.size, depth=p.reads)
 
         read, first = self.memory.read, jobs.read_port(domain="comb")
@@ -72,7 +75,7 @@ class Home(wiring.Component):
         with m.Elif(read.ready):
             m.d.sync += read.valid.eq(0)
 
-        self._gather(m, jobs, ripe, named(m, "starting", (start << ripe.r_data)[: p.jobs]))
+        self._gather(m, jobs, ripe, named(m, "starting", (start << ripe.r_data)[: p.job_places]))
         self._send(m, started, sending(started.r_data))
         return m
 
@@ -82,10 +85,12 @@ class Home(wiring.Component):
         fetch = view(FETCH_FIELDS, flit.payload)
         arrives = named(m, "arrives", self.arrival.valid & (tag.kind == KV_FETCH))
 
-        live, queued, complete = (Signal(p.jobs, name=n) for n in ("live", "queued", "complete"))
-        ages = [Signal(range(p.patience_cycles + 1), name=f"age{i}") for i in range(p.jobs)]
-        names = [Signal.like(tag.address, name=f"address{i}") for i in range(p.jobs)]
-        open_ = live & ~starting if p.multicast else Const(0, p.jobs)
+        live, queued, complete = (
+            Signal(p.job_places, name=n) for n in ("live", "queued", "complete")
+        )
+        ages = [Signal(range(p.patience_cycles + 1), name=f"age{i}") for i in range(p.job_places)]
+        names = [Signal.like(tag.address, name=f"address{i}") for i in range(p.job_places)]
+        open_ = live & ~starting if p.multicast else Const(0, p.job_places)
         if p.coalescing == "window":
             open_ &= Cat(age < p.coalescing_cycles for age in ages)
         same = named(m, "same", open_ & Cat(name == tag.address for name in names))
@@ -97,7 +102,10 @@ class Home(wiring.Component):
 
         chosen = named(m, "chosen", Mux(same.any(), same, free))
         before, after = jobs.read_port(domain="comb"), jobs.write_port()
-        expected = named(m, "expected", Mux(same.any(), before.data.missing, fetch.group))
+        at = shift_of(p.address_fields, "kv_head")
+        later = Cat((n[at:] == tag.address[at:]) & (n[:at] > tag.address[:at]) for n in names)
+        sharers = Mux(named(m, "behind", (live & ~starting & later).any()), 1, fetch.group)
+        expected = named(m, "expected", Mux(same.any(), before.data.missing, sharers))
         asker = tile_bit(fetch.source[: bits_for(p.mesh.nodes)], p.mesh.nodes)
         m.d.comb += [
             before.addr.eq(index_of(same)),

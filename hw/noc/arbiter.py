@@ -2,12 +2,23 @@
 
 from typing import Any
 
-from amaranth import Cat, Module, Mux, Signal
+from amaranth import Cat, Module, Mux, Signal, Value
 from amaranth.lib import wiring
 from amaranth.lib.wiring import In, Out
 
-from kvloom.hw.logic import lowest, named
+from kvloom.hw.logic import named
 from kvloom.spec.noc import VNS
+
+
+def _first_in_turn(requests: Value, after_last: Value) -> Value:
+    """Who is ahead of whom follows from registers alone, so late requests pass little logic."""
+    inputs = range(len(requests))
+
+    def ahead(i: int, j: int) -> Value:
+        return after_last[i] | ~after_last[j] if i < j else after_last[i] & ~after_last[j]
+
+    rivals = (Cat(requests[i] & ahead(i, j) for i in inputs if i != j) for j in inputs)
+    return requests & ~Cat(rival.any() for rival in rivals)
 
 
 class Arbiter(wiring.Component):
@@ -21,14 +32,14 @@ class Arbiter(wiring.Component):
         allowed: For each network, the inputs that no lock shuts out. From a register.
         requests: For each network, the inputs that ask now.
         tails: For each network, the inputs whose flit ends a packet.
-        grant, vn: The winning input, one-hot, and its network, in the same cycle.
+        grant, sends: The winning input and its network, each one-hot, in the same cycle.
     """
 
     allowed: Any
     requests: Any
     tails: Any
     grant: Signal
-    vn: Signal
+    sends: Signal
 
     def __init__(self, inputs: int) -> None:
         self.inputs = inputs
@@ -38,7 +49,7 @@ class Arbiter(wiring.Component):
                 "requests": In(inputs).array(VNS),
                 "tails": In(inputs).array(VNS),
                 "grant": Out(inputs),
-                "vn": Out(1),
+                "sends": Out(VNS),
             }
         )
 
@@ -46,20 +57,19 @@ class Arbiter(wiring.Component):
         m = Module()
         vn1_first = Signal()
         asked = [requests.any() for requests in self.requests]
-        m.d.comb += self.vn.eq(asked[1] & (vn1_first | ~asked[0]))
-        with m.If(asked[0] | asked[1]):
-            m.d.sync += vn1_first.eq(~self.vn)
+        m.d.comb += self.sends.eq(_first_in_turn(Cat(asked), Cat(0, vn1_first)))
+        with m.If(self.sends.any()):
+            m.d.sync += vn1_first.eq(self.sends[0])
 
         winners = []
         for vn, requests in enumerate(self.requests):
             after_last = Signal(self.inputs, name=f"vn{vn}_after_last")
-            ahead = named(m, f"vn{vn}_ahead", requests & after_last)
-            winner = named(m, f"vn{vn}_winner", Mux(ahead.any(), lowest(ahead), lowest(requests)))
+            winner = named(m, f"vn{vn}_winner", _first_in_turn(requests, after_last))
             winners.append(winner)
-            with m.If(asked[vn] & (self.vn == vn)):
+            with m.If(self.sends[vn]):
                 m.d.sync += [
                     after_last.eq(Cat(0, (winner[:i].any() for i in range(1, self.inputs)))),
                     self.allowed[vn].eq(Mux((winner & self.tails[vn]).any(), -1, winner)),
                 ]
-        m.d.comb += self.grant.eq(Mux(self.vn, winners[1], winners[0]))
+        m.d.comb += self.grant.eq(Mux(self.sends[1], winners[1], winners[0]))
         return m

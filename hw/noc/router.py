@@ -1,5 +1,7 @@
 """The five-port router."""
 
+import functools
+import operator
 from typing import Any
 
 from amaranth import Assert, Cat, Module, Mux, Signal, Value
@@ -24,6 +26,19 @@ def grid_ports(params: MeshParams) -> dict[str, wiring.Member]:
     for side in PORT_NAMES[1:]:
         ports |= {f"{side}_in": In(link(params)), f"{side}_out": Out(link(params))}
     return ports
+
+
+def _granted(m: Module, name: str, arbiter: Arbiter, flits: list[Value]) -> Value:
+    """One output of the crossbar; zero without a grant.
+
+    Four flits fit one six-input LUT a bit only with an encoded select. For two or five, gating
+    each by its grant takes no more LUTs and saves the encoder's delay.
+    """
+    if len(flits) == 4:
+        source = named(m, f"{name}_source", index_of(arbiter.grant))
+        return Mux(arbiter.sends.any(), choose(source, flits), 0)
+    gated = (flit & arbiter.grant[i].replicate(len(flit)) for i, flit in enumerate(flits))
+    return functools.reduce(operator.or_, gated)
 
 
 class Router(wiring.Component):
@@ -95,10 +110,9 @@ class Router(wiring.Component):
             self._request(m, port, buffers[port], arbiters, has_room)
         for port, arbiter in enumerate(arbiters):
             outgoing = self.eject if port == LOCAL else getattr(self, f"{PORT_NAMES[port]}_out")
-            source = named(m, f"{PORT_NAMES[port]}_source", index_of(arbiter.grant))
-            flit = choose(source, [buffers[i].front.as_value() for i in FEEDERS[port]])
-            m.d.sync += outgoing.valid.eq(arbiter.grant.any())
-            m.d.sync += outgoing.flit.eq(Mux(arbiter.grant.any(), flit, 0))
+            fronts = [buffers[i].front.as_value() for i in FEEDERS[port]]
+            m.d.sync += outgoing.valid.eq(arbiter.sends.any())
+            m.d.sync += outgoing.flit.eq(_granted(m, PORT_NAMES[port], arbiter, fronts))
         return m
 
     def _inject(self, m: Module, buffer: InputBuffer) -> None:
@@ -142,7 +156,7 @@ class Router(wiring.Component):
             for vn in range(VNS):
                 spent = Signal(range(depth + 1), name=f"{name}_vn{vn}_spent")
                 back = getattr(self, f"{name}_out").credit[vn]
-                send = arbiter.grant.any() & (arbiter.vn == vn)
+                send = arbiter.sends[vn]
                 with m.If(send & ~back):
                     m.d.sync += [spent.eq(spent + 1), room[vn].eq(spent != depth - 1)]
                 with m.Elif(back & ~send):

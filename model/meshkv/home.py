@@ -79,22 +79,25 @@ def schedule(home: Any, setup: Any, now: int, read_taken: bool) -> None:
 @fragment
 def places(home: Any, setup: Any, now: int) -> int:
     """The free jobs at the start of this cycle; ask before ``take_fetch``."""
-    return setup.jobs - home.live - (home.freed_at == now)
+    return setup.job_places - home.live - (home.freed_at == now)
 
 
 @kernel
 def take_fetch(home: Any, setup: Any, now: int, address: int, body: int) -> bool:
     """Returns whether the fetch joined a job."""
-    job = FREE
+    job, behind = FREE, False
     for other in range(home.top if setup.multicast else 0):
-        if home.address[other] == address and now - home.born[other] < setup.open_cycles:
+        named = home.address[other]
+        if named == address and now - home.born[other] < setup.open_cycles:
             job = other
+        behind |= named > address and (named ^ address) >> setup.kv_head_at == 0
     merged = job != FREE
     if not merged:
         job = 0
         while home.address[job] != FREE or (job == home.freed and home.freed_at == now):
             job += 1
-        home.address[job], home.born[job], home.missing[job] = address, now + 1, body >> 8
+        home.address[job], home.born[job] = address, now + 1
+        home.missing[job] = 1 if behind else body >> 8
         home.due[job] = now + 1 + setup.patience_cycles
         for word in range(WORDS):
             home.dests[job, word] = 0

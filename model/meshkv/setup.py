@@ -8,7 +8,7 @@ from kvloom.spec.fabric import KIND_BITS, FabricParams
 from kvloom.spec.noc import shift_of
 
 _COPIED = (
-    "chunk_size chunks slots jobs reads multicast fetch_vn hold_cycles patience_cycles "
+    "chunk_size chunks slots job_places reads multicast fetch_vn hold_cycles patience_cycles "
     "kv_heads layers segments"
 )
 

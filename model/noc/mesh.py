@@ -135,19 +135,16 @@ def _choose_moves(net: Network) -> int:
     """List this cycle's crossbar moves: the output's channel, then the input, one-hot."""
     count = 0
     for word in range(len(net.busy)):
-        waiting = still_busy = net.busy[word]
+        waiting = net.busy[word]
         while waiting:
             node = 64 * word + lowest_bit(waiting) & 0xFF
             waiting &= ~bit(node)
-            router = net.routers[node]
-            still_busy ^= bit(node) * (router.requests[0] | router.requests[1] == 0)
-            winners, on_vn1 = allocate(router)
+            winners, on_vn1 = allocate(net.routers[node])
             for output in range(PORTS):
                 winner = winners >> LANE * output & INPUTS
                 channel = node << 4 | output << 1 | on_vn1 >> LANE * output & 1
                 net.moves[count & INDEX] = channel << PORTS | winner
                 count += winner != 0
-        net.busy[word] = still_busy
     return count
 
 
@@ -205,6 +202,8 @@ def _make_moves(net: Network, count: int) -> None:
         net.firsts[channel] = first + done
         successor = net.slots[(channel << ring_bits | first + 1 & ring) & INDEX]
         router.requests[vn] = requests | (SPREAD[successor & INPUTS] << port) * done
+        emptied = router.requests[0] | router.requests[1] == 0
+        net.busy[way_out >> 10] ^= emptied * bit(way_out >> 4)
         shut_out = (INPUTS ^ 1 << port) * (flit & TAIL == 0)
         lane = LANE * output
         router.blocked[vn] = router.blocked[vn] & ~(INPUTS << lane) | shut_out << lane

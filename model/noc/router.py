@@ -55,35 +55,44 @@ def _any_lane(word: int) -> int:
 
 
 @fragment
-def allocate(router: Any) -> tuple[int, int]:
-    """Decide this cycle's moves. Returns each output's winning input, one-hot in its lane, and a
-    one in the lanes whose winner is on network 1."""
-    can0 = router.requests[0] & ~router.blocked[0] & INPUTS * busy_lanes(router.credits[0])
-    can1 = router.requests[1] & ~router.blocked[1] & INPUTS * busy_lanes(router.credits[1])
+def _possible(router: Any, vn: int) -> int:
+    """The requests that have a credit and that no lock shuts out."""
+    return router.requests[vn] & ~router.blocked[vn] & INPUTS * busy_lanes(router.credits[vn])
 
-    # Each input reads one of its two queues, and each output listens to one network.
-    reads1 = _any_lane(can1) & (router.inputs_vn1_first | ~_any_lane(can0))
-    ask0, ask1 = can0 & ~(reads1 * EACH), can1 & reads1 * EACH
-    use1 = busy_lanes(ask1) & (router.outputs_vn1_first | ~busy_lanes(ask0))
-    use0 = busy_lanes(ask0) & ~use1
-    lanes0, lanes1 = INPUTS * use0, INPUTS * use1
-    ask = ask0 & lanes0 | ask1 & lanes1
 
-    # Round-robin: line up the inputs after the last winner, then all of them, then a stop bit.
-    after_last = router.after_last[0] & lanes0 | router.after_last[1] & lanes1
-    line = ask & after_last | ask << PORTS | EACH << 2 * PORTS
+@fragment
+def _grant(router: Any, vn: int, ask: int) -> int:
+    """Round-robin in every lane, and what a grant changes. Returns the winners."""
+    # Line up the inputs after the last winner, then all of them, then a stop bit; take the first.
+    line = ask & router.after_last[vn] | ask << PORTS | EACH << 2 * PORTS
     first = line & ~(line - EACH)
     winners = (first | first >> PORTS) & INPUTS * EACH
 
-    after_winner = (EACH << PORTS) - 2 * winners
-    router.after_last[0] = router.after_last[0] & ~lanes0 | after_winner & lanes0
-    router.after_last[1] = router.after_last[1] & ~lanes1 | after_winner & lanes1
-    router.outputs_vn1_first = router.outputs_vn1_first & ~use1 | use0
-    served = _any_lane(winners)
-    router.inputs_vn1_first = router.inputs_vn1_first & ~served | served & ~reads1
-    router.credits[0] -= use0 & ~1
-    router.credits[1] -= use1 & ~1
-    return winners, use1
+    used, served = busy_lanes(ask), _any_lane(winners)
+    lanes = INPUTS * used
+    router.after_last[vn] = router.after_last[vn] & ~lanes | (EACH << PORTS) - 2 * winners & lanes
+    router.credits[vn] -= used & ~1
+    # Inputs and outputs that have served this network prefer the other one next.
+    router.outputs_vn1_first = router.outputs_vn1_first & ~used | used & vn - 1
+    router.inputs_vn1_first = router.inputs_vn1_first & ~served | served & vn - 1
+    return winners
+
+
+@fragment
+def allocate(router: Any) -> tuple[int, int]:
+    """Decide this cycle's moves. Returns each output's winning input, one-hot in its lane, and a
+    one in the lanes whose winner is on network 1."""
+    if router.requests[0] == 0 or router.requests[1] == 0:
+        vn = int(router.requests[0] == 0)
+        return _grant(router, vn, _possible(router, vn)), EACH * vn
+
+    # Each input reads one of its two queues, and each output listens to one network.
+    can0, can1 = _possible(router, 0), _possible(router, 1)
+    reads1 = _any_lane(can1) & (router.inputs_vn1_first | ~_any_lane(can0))
+    ask0, ask1 = can0 & ~(reads1 * EACH), can1 & reads1 * EACH
+    on_vn1 = busy_lanes(ask1) & (router.outputs_vn1_first | ~busy_lanes(ask0))
+    lanes = INPUTS * on_vn1
+    return _grant(router, 0, ask0 & ~lanes) | _grant(router, 1, ask1 & lanes), on_vn1
 
 
 @fragment
