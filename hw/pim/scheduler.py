@@ -77,8 +77,11 @@ class Scheduler(wiring.Component):
         with m.Else():
             m.d.sync += rlp.eq(wanted)
 
-        deciding, decided_before = Signal(), Signal()
-        asked_rlp, load, threshold = Signal.like(rlp), Signal(p.load_bits), Signal(p.load_bits)
+        deciding = Signal()
+        decided_before = Signal()
+        asked_rlp = Signal(p.rlp_bits)
+        load = Signal(p.load_bits)
+        threshold = Signal(p.load_bits)
         m.d.sync += [deciding.eq(self.decide), decision.valid.eq(deciding)]
         m.d.sync += [asked_rlp.eq(rlp), load.eq(rlp * tlp), threshold.eq(alpha)]
         to_gpu = named(m, "to_gpu", load > threshold)

@@ -191,7 +191,8 @@ class _Engines:
         wrgb = Timer(m, "wrgb", PROBABILITY_LATENCY + 1)
         target = Signal(range(max(p.groups, p.group_units, 2)))
         last_group = Signal.like(target)
-        fpu, word = Signal(bits_for(p.fpus)), Signal(range(p.buffer_entries))
+        fpu = Signal(bits_for(p.fpus))
+        word = Signal(range(p.buffer_entries))
 
         unloading = named(m, "unloading", step.unloads != 0)
         from_host = named(m, "from_host", step.load <= Load.QUERY)
