@@ -1,9 +1,10 @@
 """CPU time of `kvloom diff` against the time that vcdvcd needs only to load the same two files.
 
-Each pair of files differs in its identifier codes and in one value near the end. Every run is a
-fresh process, so start-up and the report count. Memory is the peak outside mapped files.
+Each pair of files differs in its identifier codes and in one value near the end. A quarter of the
+signals change in each step, in random order. Against vcdvcd every run is a fresh process, so
+start-up and the report count. Memory is the peak outside mapped files.
 
-usage: python benchmarks/diff.py [--megabytes 500]
+usage: python benchmarks/diff.py [--megabytes 500] [--parts narrow wide scaling]
 """
 
 import argparse
@@ -15,11 +16,16 @@ import subprocess
 import sys
 import tempfile
 import time
+import timeit
 from pathlib import Path
 from typing import NamedTuple
 
+from kvloom.flows.diff import diff
+from kvloom.spec.diff import DiffParams
+
 NARROW, WIDE = (1, 1, 1, 4, 8, 16, 32), (512,)
 DISTINCT_STEPS = 32
+PARTS = ("narrow", "wide", "scaling")
 VCDVCD = "import sys, vcdvcd; vcdvcd.VCDVCD(sys.argv[1])"
 
 
@@ -91,37 +97,55 @@ def run_diff(
     return cost
 
 
+def against_vcdvcd(folder: Path, signals: int, widths: tuple[int, ...], megabytes: float) -> None:
+    ours = run_diff(folder, signals, widths, size=megabytes * 1e6)
+    loads = [measure("-c", VCDVCD, folder / f"{name}.vcd") for name in "ab"]
+    theirs = sum(load.cpu_s for load in loads)
+    print(
+        f"{signals:,} signals of up to {max(widths)} bits: diff {ours.cpu_s:.1f} s and "
+        f"{ours.megabytes:.0f} MB; vcdvcd {theirs:.1f} s and {loads[0].megabytes:.0f} MB a file; "
+        f"ratio {ours.cpu_s / theirs:.3f}",
+        flush=True,
+    )
+
+
+def scaling(folder: Path) -> None:
+    """Timed in this process, since start-up would swamp the small cases."""
+    params = DiffParams(a=folder / "a.vcd", b=folder / "b.vcd")
+
+    def cpu_s(signals: int, steps: int) -> float:
+        write_pair(folder, signals, NARROW, 0, steps)
+        return min(timeit.repeat(lambda: diff(params), timer=time.process_time, number=1, repeat=3))
+
+    for sizes in (
+        [(signals, 500) for signals in (1000, 10_000, 100_000)],
+        [(1000, steps) for steps in (500, 5000, 50_000)],
+    ):
+        before = None
+        for signals, steps in sizes:
+            now = cpu_s(signals, steps)
+            growth = f", {now / before:.1f} times the last" if before else ""
+            print(f"{signals:,} signals, {steps:,} steps: {now:.2f} s{growth}", flush=True)
+            before = now
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--megabytes", type=float, default=500, help="the size of each file")
     parser.add_argument("--scratch", type=Path, help="where the files go")
+    parser.add_argument("--parts", nargs="+", choices=PARTS, default=PARTS)
     args = parser.parse_args()
     with tempfile.TemporaryDirectory(dir=args.scratch) as scratch:
         folder = Path(scratch)
-        run_diff(folder, 8, NARROW, steps=100)  # Compile.
-        start_up = run_diff(folder, 8, NARROW, steps=100).cpu_s
-        print(f"start-up: {start_up:.2f} s")
-
-        for label, signals, widths in (("1 to 32 bits", 2000, NARROW), ("512 bits", 200, WIDE)):
-            ours = run_diff(folder, signals, widths, size=args.megabytes * 1e6)
-            loads = [measure("-c", VCDVCD, folder / f"{name}.vcd") for name in "ab"]
-            theirs = sum(load.cpu_s for load in loads)
-            print(
-                f"{label}: diff {ours.cpu_s:.1f} s and {ours.megabytes:.0f} MB; vcdvcd "
-                f"{theirs:.1f} s and {loads[0].megabytes:.0f} MB a file; "
-                f"ratio {ours.cpu_s / theirs:.3f}",
-                flush=True,
-            )
-
-        steps = max(int(args.megabytes * 4), 40)
-        base = run_diff(folder, 10_000, NARROW, steps=steps).cpu_s - start_up
-        for label, signals, length in (("signals", 100_000, steps), ("steps", 10_000, 10 * steps)):
-            cost = run_diff(folder, signals, NARROW, steps=length)
-            print(
-                f"ten times the {label} ({signals:,} signals, {length:,} steps): "
-                f"{(cost.cpu_s - start_up) / base:.1f} times the time beyond start-up, "
-                f"{cost.megabytes:.0f} MB"
-            )
+        # The first of these may have to compile.
+        start_up_s = min(run_diff(folder, 8, NARROW, steps=100).cpu_s for _ in range(3))
+        print(f"start-up: {start_up_s:.2f} s", flush=True)
+        if "narrow" in args.parts:
+            against_vcdvcd(folder, 2000, NARROW, args.megabytes)
+        if "wide" in args.parts:
+            against_vcdvcd(folder, 200, WIDE, args.megabytes)
+        if "scaling" in args.parts:
+            scaling(folder)
 
 
 if __name__ == "__main__":

@@ -1,5 +1,8 @@
 """Comparing two waveforms by value and time."""
 
+import gc
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from itertools import takewhile
 from pathlib import Path
@@ -21,6 +24,19 @@ DRAWN_SIGNALS = 32
 _FILES = ("report.html", "a.gtkw", "b.gtkw")
 
 
+@contextmanager
+def _no_collection() -> Iterator[None]:
+    """Every signal makes a few lasting tuples, and the collector would revisit them many times."""
+    enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if enabled:
+            gc.enable()
+
+
+@_no_collection()
 def diff(params: DiffParams, *, seed: int = 1, out: Path | None = None) -> DiffResult:
     """Compare two VCD or FST files. ``out`` gets an HTML report and GTKWave save files.
 

@@ -94,7 +94,8 @@ def _check_names(params: SweepParams, command: Command, points: Sequence[Row]) -
     for design in {repr(point.get("design")): point for point in points}.values():
         values = params.fixed | design
         _require(values, {SEED, *command.flags(values)}, f"a flag of {params.command}")
-    wanted = [name.partition(".")[0] for name in (*(params.metrics or ()), *(params.pareto or ()))]
+    named = (*(params.metrics or ()), *(params.pareto or ()))
+    wanted = [name.removeprefix("result.").partition(".")[0] for name in named]
     _require(wanted, command.results | params.grid.keys(), f"a result of {params.command}")
 
 
@@ -123,7 +124,7 @@ def _run(
     records = {}
     with ExitStack() as stack:
         append = stack.enter_context(appending(journal)) if journal else None
-        advance = stack.enter_context(progress.task(f"running {len(jobs):,} points", len(jobs)))
+        advance = stack.enter_context(progress.task(f"points to run: {len(jobs):,}", len(jobs)))
         arriving = run_jobs(jobs, scheduler=scheduler, workers=workers)
         for job, record in stack.enter_context(closing(arriving)):
             records[job.key] = record

@@ -58,7 +58,7 @@ def run(args: argparse.Namespace) -> Outcome:
 
 
 def _view(result: "SweepResult", params: SweepParams) -> Iterator[RenderableType]:
-    yield f"{result.points:,} points: {result.failed:,} failed, {result.reused:,} already done"
+    yield f"points: {result.points:,}; {result.failed:,} failed, {result.reused:,} already done"
     for message, points in list(result.errors.items())[:_SHOWN_ERRORS]:
         yield f"  {points:,} × {message}"
     few = len(result.designs) <= _SHOWN_ROWS or not result.front

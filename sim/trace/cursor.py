@@ -83,7 +83,7 @@ def start(data: np.ndarray, header: Header, clock: int = -1, first_cycle: int = 
     cursor = Cursor(
         data=data,
         codes=np.frombuffer(b"".join(header.slots), np.uint8),
-        table=np.full(4 << count.bit_length(), -1, np.int32),
+        table=np.full(2 << count.bit_length(), -1, np.int32),
         slots=slots,
         staged=np.zeros(count, np.int32),
         changed=np.zeros(count, np.int32),

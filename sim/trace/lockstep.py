@@ -90,7 +90,8 @@ def plan(pairs: Sequence[Pair], a: Cursor, b: Cursor, **settings: int) -> Walk:
 
 def _users(slots: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
     order = np.argsort(slots, kind="stable")
-    return order, np.searchsorted(slots[order], np.arange(count + 1))
+    bounds = np.searchsorted(slots[order], np.arange(count + 1))
+    return order.astype(np.int32), bounds.astype(np.int32)
 
 
 def _lanes(pair: Pair, zero_a: int, zero_b: int) -> Iterator[tuple[int, int, int, int, int]]:
