@@ -10,18 +10,20 @@ LLAMA, MISTRAL = MODELS = ("llama-2-7b", "mistral-7b")
 SHORT, LONG = CONTEXTS = (8192, 32768)
 BATCHES = (1, 4, 8)
 QUICK_SHRINK = 8
+PAPER_WIDTH = 8
 
 
 class Runs:
     """``runs(model, context, batch, fabric, **more)``, over the whole context as the paper has it.
 
-    A quick study shortens the context. It also simulates one layer per column, and so does a full
-    one if ``layers`` is set; where a placement treats all layers alike, one stands for them all.
+    A quick study shortens the context and simulates one layer per column. ``layers`` asks for that
+    many on eight columns, in a full study too; four are enough, as the mesh is its own mirror
+    image. Either way, where a placement treats all layers alike, one stands for them all.
     """
 
     def __init__(self, setting: Setting) -> None:
         self.overrides = setting.overrides_for(MeshkvParams)
-        self.sampled = self.overrides.pop("layers", None) is not None or not setting.full
+        self.layers = int(self.overrides.pop("layers", 0 if setting.full else PAPER_WIDTH))
         self.shrink = 1 if setting.full else QUICK_SHRINK
         self.done: dict[str, MeshkvResult] = {}
 
@@ -35,8 +37,9 @@ class Runs:
             "fabric": fabric,
         }
         params = MeshkvParams.of({"window": "none"}, self.overrides, varied, more)
-        if self.sampled:
-            params = params.replace(layers=params.mesh.width if params.placement == "paper" else 1)
+        if self.layers:
+            columns = max(1, self.layers * params.mesh.width // PAPER_WIDTH)
+            params = params.replace(layers=columns if params.placement == "paper" else 1)
         key = params.model_dump_json()
         if key not in self.done:
             self.done[key] = meshkv(params)
@@ -49,12 +52,11 @@ class Runs:
     def notes(self) -> list[str]:
         notes = []
         if self.shrink > 1:
+            lengths = f"{self.tokens(SHORT)} and {self.tokens(LONG)}"
+            notes.append(f"MeshKV runs at {lengths} tokens in place of 8K and 32K.")
+        if self.layers:
             notes.append(
-                f"MeshKV runs at {self.tokens(SHORT)} and {self.tokens(LONG)} tokens in place of 8K and 32K."
-            )
-        if self.sampled:
-            notes.append(
-                "MeshKV simulates one layer per mesh column under the paper's placement, and one "
-                "layer under the others, which treat all layers alike; figures are scaled up."
+                f"MeshKV simulates {self.layers} layers on 8 columns under the paper's placement, "
+                "and one under the others, which treat all layers alike; figures are scaled up."
             )
         return notes

@@ -1,0 +1,104 @@
+import csv
+
+import pytest
+
+from kvloom.flows.meshkv import meshkv
+from kvloom.model.meshkv.placement import head_table, home_table
+from kvloom.spec.meshkv import MeshkvParams
+
+
+def run(model="mistral-7b", **params):
+    return meshkv(MeshkvParams.of({"model": model, "context": 512, "layers": 1}, params))
+
+
+@pytest.mark.parametrize("fabric", ["cent", "shared", "takv"])
+def test_unicast_traffic_equals_a_count_of_the_xy_paths(fabric):
+    result = run(fabric=fabric, mesh="5x3", batch=2, layers=2)
+    p, flits = result.params, 2 * 64 * 4
+    links = sum(
+        abs(home % 5 - tile % 5) + abs(home // 5 - tile // 5)
+        for home in home_table(p).ravel().tolist()
+        for tile in head_table(p).ravel().tolist()
+    )
+    assert result.flit_hops_by_kind["kv_data"] == links * flits * 32 // 2
+
+
+def test_mistral_is_near_perfect_merging(shared):
+    with (shared / "reference/noc/linkload.csv").open() as file:
+        rows = {tuple(row[:6]): row[6] for row in csv.reader(file)}
+    perfect = next(
+        int(hops) for key, hops in rows.items()
+        if key[0].startswith("mistral") and key[1:] == ("1", "0", "slice", "col", "MeshKV")
+    )  # fmt: skip
+    assert run(layers=8).flit_hops_by_kind["kv_data"] * 64 == pytest.approx(perfect, rel=0.1)
+
+
+def test_grouped_heads_keep_merging_when_every_tile_is_busy():
+    result = run(batch=4, context=1024)
+    assert result.merge_rate > 0.74
+    assert result.mac_busy_while_fed > 0.8
+
+
+def test_near_moves_no_kv():
+    near, cent = run(fabric="near", context="4k"), run(fabric="cent", context="4k")
+    assert near.flit_hops_by_kind["kv_data"] == 0
+    assert near.flit_hops < 0.02 * cent.flit_hops
+    assert cent.limit == "injection at the homes"
+
+
+def test_slow_memory_and_a_short_fifo_are_named_as_the_limit():
+    assert run(memory_rate=0.05).limit == "backing memory"
+    assert run(prefetch=False).limit == "latency of fetches"
+    assert run(fabric="near", context="4k", memory="u280").memory_bytes_per_s == pytest.approx(
+        460e9
+    )
+
+
+def test_the_models_window_applies_unless_turned_off():
+    windowed, whole = (run(context="8k", window=window, mesh="2x2") for window in ("model", "none"))
+    assert whole.flit_hops == pytest.approx(2 * windowed.flit_hops, rel=0.01)
+    assert any("last 4,096 tokens" in note for note in windowed.notes)
+
+
+def test_steps_swap():
+    result = run(
+        "gpt2", mesh="4x4", placement="balanced", context=1000, window=32, steps=4, swap_steps=2
+    )
+    assert [step.swapped for step in result.steps] == [False, False, True, False]
+    assert result.steps[2].max_link_load < result.steps[1].max_link_load
+    assert result.swap_flit_hops > 0
+
+
+def test_a_fabric_sets_what_the_user_leaves_unset():
+    p = MeshkvParams(model="gpt2", fabric="cent")
+    assert (p.placement, p.multicast) == ("central", False)
+    assert (p.replace(fabric="meshkv").placement, p.replace(fabric="meshkv").multicast) == (
+        "paper",
+        True,
+    )
+    assert p.replace(placement="balanced").placement == "balanced"
+
+
+def test_the_users_own_policies(kvloom, tmp_path):
+    (tmp_path / "mine.py").write_text(
+        "def corner(p, a, b): return 3\ndef far(p, a, b): return 99\n"
+    )
+    flags = ("meshkv", "gpt2", "--mesh", "2x2", "--context", 100, "--placement", "mine.py:corner")
+    result = kvloom(*flags, "--head-map", "mine.py:corner", "--json").json
+    assert (result["flit_hops_by_kind"]["kv_data"], result["has_rtl"]) == (0, False)
+    assert (tmp_path / result["files"][0]).read_bytes().startswith(b"\x89PNG")
+    assert "returned 99" in kvloom(*flags, "--head-map", "mine.py:far").err
+
+
+@pytest.mark.parametrize(
+    ("flags", "reason"),
+    [
+        (["--layers", 13], "has only 12"),
+        (["--context", "1M", "--batch", 64, "--steps", 1000], "the limit is"),
+        (["--batch", 64, "--mesh", "1x1", "--context", 8], "root_slots"),
+    ],
+)
+def test_refusals(kvloom, flags, reason):
+    ran = kvloom("meshkv", "gpt2", *flags)
+    assert ran.status == 2
+    assert reason in ran.err
