@@ -21,9 +21,7 @@ def main() -> None:
     params = MeshkvParams(model="llama-2-7b", context=32768)
     before, whole, after = mesh_rate(), meshkv(params), mesh_rate()
     rate, bare = whole.simulated_flit_hops / whole.cpu_s, (before + after) / 2
-    print(
-        f"whole step: {whole.cycles:,} cycles, {whole.flit_hops:,} flit-hops, {whole.cpu_s:.0f} CPU s"
-    )
+    print(f"whole step: {whole.cycles:,} cycles, {whole.flit_hops:,} hops, {whole.cpu_s:.0f} CPU s")
     print(
         f"flit-hops per CPU second: {rate:,.0f}, {rate / bare:.2f} of the bare mesh's {bare:,.0f}"
     )

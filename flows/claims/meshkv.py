@@ -63,13 +63,22 @@ def _traffic(runs: Runs) -> Iterator[Claim]:
 
     yield _simulated(
         "Up to 58% less interconnect traffic than Cent",
-        0.58, 1 - against_cent(MISTRAL), "share", f"Mistral-7B, {at}", assumption=_GROUPED,
+        0.58,
+        1 - against_cent(MISTRAL),
+        "share",
+        f"Mistral-7B, {at}",
+        assumption=_GROUPED,
         reason="Multicast saves more than the paper says when sharers sit in one column.",
-    )  # fmt: skip
+    )
     yield _simulated(
-        "Traffic against Cent, Mistral †", 0.40, against_cent(MISTRAL), "ratio", at,
-        assumption=_GROUPED, reason="It depends on the head map, which the paper does not give.",
-    )  # fmt: skip
+        "Traffic against Cent, Mistral †",
+        0.40,
+        against_cent(MISTRAL),
+        "ratio",
+        at,
+        assumption=_GROUPED,
+        reason="It depends on the head map, which the paper does not give.",
+    )
     yield _simulated(
         "Traffic against Cent, LLaMA †",
         0.42,
@@ -80,18 +89,23 @@ def _traffic(runs: Runs) -> Iterator[Claim]:
     )
     yield _simulated(
         "The 12-cycle window merges about 78% of requests †",
-        0.78, runs(MISTRAL, SHORT, 8, "meshkv", coalescing="window").merge_rate, "share",
+        0.78,
+        runs(MISTRAL, SHORT, 8, "meshkv", coalescing="window").merge_rate,
+        "share",
         f"Mistral-7B, {runs.tokens(SHORT)} tokens, batch 8, merging in the window only",
         assumption=_GROUPED,
         reason="Four sharers can merge at most 75% of their fetches. Within 12 cycles they miss "
         "each other once and then drift apart; waiting for the group keeps them together.",
-    )  # fmt: skip
+    )
     yield _simulated(
         "Cent loses about 41% of link cycles to back-pressure †",
-        0.41, runs(LLAMA, LONG, 1, "cent").back_pressure_share, "share", f"LLaMA-2-7B, {at}",
+        0.41,
+        runs(LLAMA, LONG, 1, "cent").back_pressure_share,
+        "share",
+        f"LLaMA-2-7B, {at}",
         reason="Data is fetched against reserved space and one port cannot fill a link, so it "
         "never waits for a credit. It is the fetches that queue.",
-    )  # fmt: skip
+    )
 
 
 def _speed(runs: Runs) -> Iterator[Claim]:
@@ -100,17 +114,26 @@ def _speed(runs: Runs) -> Iterator[Claim]:
 
     yield _simulated(
         "2.1x the KV bandwidth utilisation of Shared",
-        2.1, used(LONG, "meshkv") / used(LONG, "shared"), "ratio",
-        f"bisection, LLaMA-2-7B, {runs.tokens(LONG)} tokens, batch 1", reason=_ONE_COLUMN,
-    )  # fmt: skip
+        2.1,
+        used(LONG, "meshkv") / used(LONG, "shared"),
+        "ratio",
+        f"bisection, LLaMA-2-7B, {runs.tokens(LONG)} tokens, batch 1",
+        reason=_ONE_COLUMN,
+    )
     for context, fabric, reported in (
-        (LONG, "meshkv", 0.61), (LONG, "shared", 0.29), (SHORT, "meshkv", 0.71), (SHORT, "shared", 0.38),
-    ):  # fmt: skip
+        (LONG, "meshkv", 0.61),
+        (LONG, "shared", 0.29),
+        (SHORT, "meshkv", 0.71),
+        (SHORT, "shared", 0.38),
+    ):
         yield _simulated(
             f"Bisection utilisation of {fabric} at {context // 1024}K †",
-            reported, used(context, fabric), "share",
-            f"LLaMA-2-7B, {runs.tokens(context)} tokens, batch 1", reason=_ONE_COLUMN,
-        )  # fmt: skip
+            reported,
+            used(context, fabric),
+            "share",
+            f"LLaMA-2-7B, {runs.tokens(context)} tokens, batch 1",
+            reason=_ONE_COLUMN,
+        )
     for claim, reported, context, batch, mesh in (
         ("1.9x the multi-stream throughput of Cent", 1.9, LONG, 8, "8x8"),
         ("Throughput against Cent at batch 1 †", 1.35, LONG, 1, "8x8"),
@@ -123,11 +146,13 @@ def _speed(runs: Runs) -> Iterator[Claim]:
         )
     yield _simulated(
         "The multipliers are at least 80% busy while the FIFO holds data",
-        0.8, runs(LLAMA, LONG, 1, "meshkv").mac_busy_while_fed, "share",
+        0.8,
+        runs(LLAMA, LONG, 1, "meshkv").mac_busy_while_fed,
+        "share",
         f"LLaMA-2-7B, {runs.tokens(LONG)} tokens, batch 1",
         reason="The claim is a floor. The multipliers idle only while a later chunk has come "
         "before an earlier one.",
-    )  # fmt: skip
+    )
 
 
 def _ablations(runs: Runs) -> Iterator[Claim]:
@@ -171,17 +196,26 @@ def _sizes(p: MeshkvParams) -> Iterator[Claim]:
     buffers = len(PORT_NAMES) * VNS * p.depth * width_of(mesh.flit_fields)
     stored = buffers + 2 * p.bloom_bits + p.tags * (mesh.tag_bits + p.mesh.nodes)
     yield _counted(
-        "A router's buffers and tables take one 18-Kb block RAM", 1, stored / BRAM18_BITS, "RAMs", at,
+        "A router's buffers and tables take one 18-Kb block RAM",
+        1,
+        stored / BRAM18_BITS,
+        "RAMs",
+        at,
         reason="Such a RAM holds fewer than four flits for each port and network, and is 36 bits "
         "wide. The buffers here are eight deep, in LUT RAM.",
-    )  # fmt: skip
+    )
 
 
 def _router_share(p: MeshkvParams) -> Claim:
     router = p.network(48)
     luts = synth("router", router, target="xcup").luts
     return Claim(
-        "meshkv", "Routers take under 5% of an Alveo U280's LUTs",
-        0.05, p.mesh.nodes * luts / U280_LUTS, "share", f"{p.mesh}, {p.payload_bits}-bit flits", "synthesis",
-        reason="5% is about 1,000 LUTs a router, and a 512-bit crossbar alone takes three times that.",
-    )  # fmt: skip
+        "meshkv",
+        "Routers take under 5% of an Alveo U280's LUTs",
+        0.05,
+        p.mesh.nodes * luts / U280_LUTS,
+        "share",
+        f"{p.mesh}, {p.payload_bits}-bit flits",
+        "synthesis",
+        reason="5% is about 1,000 LUTs a router; a 512-bit crossbar alone takes three times that.",
+    )
