@@ -75,7 +75,8 @@ class Column(wiring.Component):
 
     def _control(self, m: Module) -> None:
         (width, height), command, flit = self.params.mesh, self.command, self.offer.flit
-        tag, working = view(DESCRIPTOR_TAG, command.tag), Signal(height)
+        tag = view(DESCRIPTOR_TAG, command.tag)
+        working = Signal(height)
         unstored = [Signal(range(APPEND_FLITS + 1), name=f"unstored{y}") for y in range(height)]
         appends = named(m, "appends", tag.kind == APPEND)
         full = Cat(count == APPEND_FLITS for count in unstored)

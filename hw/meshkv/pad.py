@@ -80,7 +80,8 @@ class Pad(wiring.Component):
         hear(m, requester.arrival, self.arrival)
 
         words = [Signal(width_of(fields), name=f"task{i}") for i, fields in enumerate(TASK_WORDS)]
-        task, active, tag = TASK(Cat(words)), Signal(), view(DESCRIPTOR_TAG, flit.tag)
+        task, tag = TASK(Cat(words)), view(DESCRIPTOR_TAG, flit.tag)
+        active = Signal()
         with m.If(self.arrival.valid & (tag.kind == DESCRIPTOR)):
             m.d.sync += Assert(~active, "a task arrived at a busy tile")
             with m.If(tag.second):
@@ -146,7 +147,8 @@ class Pad(wiring.Component):
             with m.If(mac.query.valid & (query.context == context)):
                 m.d.sync += entry.eq(Cat(query.slot, query.parts, query.root))
 
-        context, flushed = Signal(bits_for(p.contexts)), Signal()
+        context = Signal(bits_for(p.contexts))
+        flushed = Signal()
         m.d.comb += [
             mac.flush.valid.eq(finishing & ~flushed),
             mac.flush.payload.context.eq(context),

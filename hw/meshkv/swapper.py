@@ -41,7 +41,8 @@ class Swapper(wiring.Component):
 
     def elaborate(self, platform: Any) -> Module:
         m, propose = Module(), self.propose
-        timer, used = Signal(range(SAMPLE_CYCLES)), Signal(range(self.params.swaps + 1))
+        timer = Signal(range(SAMPLE_CYCLES))
+        used = Signal(range(self.params.swaps + 1))
         loads = [Signal(LOAD_BITS, name=f"load{i}") for i in range(len(self.occupancy))]
         m.d.sync += timer.eq(following(timer, SAMPLE_CYCLES))
         m.d.comb += self.table.valid.eq(self.commit & self.accepted)

@@ -7,7 +7,7 @@ from amaranth.lib import wiring
 from amaranth.lib.memory import Memory
 from amaranth.lib.wiring import In, Out
 
-from kvloom.hw.logic import following, index_of, named
+from kvloom.hw.logic import choose, following, index_of, named
 from kvloom.spec.noc import MeshParams, bits_for, bloom_taps
 
 
@@ -51,20 +51,16 @@ class Dedup(wiring.Component):
         m.d.sync += age.eq(following(age, p.bloom_cycles))
         turn = named(m, "turn", age == p.bloom_cycles - 1)
 
-        def generations(name: str, added: Value) -> Signal:
-            """Bits that are set by ``added`` and fade two generations later."""
-            young, old = (Signal(len(added), name=f"{name}_{n}") for n in ("young", "old"))
-            grown = named(m, f"{name}_grown", young | added)
-            m.d.sync += young.eq(Mux(turn, 0, grown))
-            with m.If(turn):
-                m.d.sync += old.eq(grown)
-            return named(m, name, young | old)
-
-        insert, oldest = Signal(), Signal(bits_for(p.tags))
-        live = generations("live", (insert << oldest)[: p.tags])
+        young, old = (Signal(p.tags, name=name) for name in ("live_young", "live_old"))
+        live = named(m, "live", young | old)
+        oldest = Signal(bits_for(p.tags))
         tags = [Signal(p.tag_bits, name=f"tag{i}", reset_less=True) for i in range(p.tags)]
-        matches = named(m, "hits", live & Cat(tag == self.tag for tag in tags))
-        m.d.comb += insert.eq(self.check & ~matches.any() & ~live.bit_select(oldest, 1))
+        hits = named(m, "hits", live & Cat(tag == self.tag for tag in tags))
+        insert = named(m, "insert", self.check & ~hits.any() & ~live.bit_select(oldest, 1))
+        grown = named(m, "live_grown", young | Mux(insert, (Const(1) << oldest)[: p.tags], 0))
+        m.d.sync += young.eq(Mux(turn, 0, grown))
+        with m.If(turn):
+            m.d.sync += old.eq(grown)
         with m.If(insert):
             m.d.sync += oldest.eq(following(oldest, p.tags))
         for i, tag in enumerate(tags):
@@ -72,20 +68,16 @@ class Dedup(wiring.Component):
             with m.If(~live[i]):
                 m.d.sync += tag.eq(self.tag)
 
-        maybe: Value = Const(1)
-        for n, taps in enumerate(bloom_taps(p.bloom_bits) if p.bloom else ()):
-            mask = (1 << p.tag_bits) - 1
-            index = named(m, f"hash{n}", Cat((self.tag & (tap & mask)).xor() for tap in taps))
-            half = generations(f"bloom{n}", (insert << index)[: p.bloom_bits // 2])
-            maybe = maybe & half.bit_select(index, 1)
-
-        hit, inserted = Signal(), Signal()
-        entry, wanted = Signal.like(oldest), Signal.like(self.dests)
+        hit = Signal()
+        inserted = Signal()
+        entry = Signal.like(oldest, name="entry")
+        wanted = Signal.like(self.dests, name="wanted")
+        maybe = self._bloom(m, inserted, turn) if p.bloom else Const(1)
         m.d.sync += [
             self.filtered.eq(self.check & ~maybe),
-            hit.eq(self.check & matches.any()),
+            hit.eq(self.check & hits.any()),
             inserted.eq(insert),
-            entry.eq(Mux(matches.any(), index_of(matches), oldest)),
+            entry.eq(Mux(hits.any(), index_of(hits), oldest)),
             wanted.eq(self.dests),
         ]
 
@@ -100,3 +92,24 @@ class Dedup(wiring.Component):
             write.en.eq(hit | inserted),
         ]
         return m
+
+    def _bloom(self, m: Module, inserted: Value, turn: Value) -> Value:
+        """Whether the tag may be in the table. Bits are set a cycle late, to keep the table's
+        lookup off their enables, so last cycle's hashes are compared as well."""
+        p = self.params
+        turned = Signal()
+        m.d.sync += turned.eq(turn)
+        size, mask, found = p.bloom_bits // 2, (1 << p.tag_bits) - 1, []
+        for n, taps in enumerate(bloom_taps(p.bloom_bits)):
+            index = named(m, f"hash{n}", Cat((self.tag & (tap & mask)).xor() for tap in taps))
+            last = Signal.like(index, name=f"last_hash{n}")
+            young, old = (Signal(size, name=f"bloom{n}_{age}") for age in ("young", "old"))
+            grown = named(m, f"bloom{n}_grown", young | (inserted << last)[:size])
+            m.d.sync += [last.eq(index), young.eq(Mux(turned, 0, grown))]
+            with m.If(turn):
+                m.d.sync += old.eq(0)
+            with m.Elif(turned):
+                m.d.sync += old.eq(grown)
+            half = named(m, f"bloom{n}", young | old)
+            found.append(choose(index, list(half)) | inserted & (last == index))
+        return Cat(found).all()

@@ -119,7 +119,8 @@ class Router(wiring.Component):
         """One register stage, in which the flit is checked for duplicates."""
         offer = self.inject.flit
         taken = named(m, "taken", self.inject.valid & self.inject.ready.bit_select(offer.vn, 1))
-        staged, stage = Signal(), Signal.like(offer, reset_less=True)
+        staged = Signal()
+        stage = Signal.like(offer, name="stage", reset_less=True)
         m.d.sync += [staged.eq(taken), stage.eq(offer)]
         for vn, count in enumerate(buffer.counts):
             last_place = (count == self.params.depth - 1) & staged & (stage.vn == vn)
