@@ -16,10 +16,10 @@ def short_name(paper: str) -> str:
     return PAPERS[paper].partition(":")[0]
 
 
-def format_figure(value: float | None, unit: str, bound: str = "") -> str:
+def format_figure(value: float | None, unit: str) -> str:
     """Three significant figures, or every digit of a large number."""
     if value is None or not math.isfinite(value):
         return "none"
     number = f"{value:,.0f}" if abs(value) >= 100 else f"{value:.3g}"
     unit = unit.removesuffix("s") if number == "1" and unit.isalpha() and len(unit) > 3 else unit
-    return f"{bound} {number}".strip() + (unit if unit in ("", "%", "×") else f" {unit}")
+    return number + (unit if unit in ("", "%", "×") else f" {unit}")

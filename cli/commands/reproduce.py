@@ -43,7 +43,7 @@ def run(args: argparse.Namespace) -> Outcome:
         rows = [
             (
                 claim["claim"],
-                format_figure(claim["reported"], claim["unit"], claim.get("bound", "")),
+                format_figure(claim["reported"], claim["unit"]),
                 format_figure(claim["measured"], claim["unit"]),
                 claim["verdict"],
             )

@@ -88,6 +88,6 @@ def _view(result: "SweepResult", params: SweepParams) -> Iterator[RenderableType
 
 
 def _estimate(row: dict[str, float | None], name: str) -> str:
-    mean, high = row[name], row[f"{name}_high"]
-    margin = f" ±{high - mean:.2g}" if high is not None and mean is not None and high > mean else ""
-    return cell(mean).plain + margin
+    """The mean, and its interval unless the seeds agree."""
+    mean, low, high = (cell(row[name + part]).plain for part in ("", "_low", "_high"))
+    return mean if low == high else f"{mean} ({low} to {high})"

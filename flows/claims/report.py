@@ -18,9 +18,9 @@ VERDICTS = {"reproduced": "good", "reproduced under an assumption": "fair", "not
 """Each verdict, and its colour's class."""
 
 _RULE = (
-    f"A claim is reproduced if kvloom's figure is within {TOLERANCE:.0%} of the paper's, or on the "
-    "right side of its bound. An assumption is a setting that the figure depends on and the paper "
-    "does not state. Every figure comes from a model or a simulation; none is from real hardware."
+    f"A claim is reproduced if kvloom's figure is within {TOLERANCE:.0%} of the paper's. An "
+    "assumption is a setting that the figure depends on and the paper does not state. Every figure "
+    "comes from a model or a simulation; none is from real hardware."
 )
 
 
@@ -93,7 +93,7 @@ def _tally(study: Study) -> list[int]:
 
 
 def _reported(claim: Claim) -> str:
-    return format_figure(claim.reported, claim.unit, getattr(claim, "bound", ""))
+    return format_figure(claim.reported, claim.unit)
 
 
 def _measured(claim: Claim) -> str:
