@@ -17,6 +17,7 @@ from kvloom.flows.serve import serve
 from kvloom.flows.systems import build_system
 from kvloom.model.papi.costs import Costs
 from kvloom.model.papi.engine import decode_step
+from kvloom.model.papi.occupancy import gemm_occupancy
 from kvloom.spec.papi import PapiParams
 from kvloom.spec.serve import ServeParams
 
@@ -44,6 +45,7 @@ def step_s(name: str, gpus: int, batch: int, length: int) -> float:
     system, model = build_system(params), load_model(name)
 
     def step() -> None:
+        gemm_occupancy.cache_clear()
         decode_step(Costs(system, model, params), length, params)
 
     return statistics.median(cpu_s(step) for _ in range(51))
@@ -56,10 +58,12 @@ def main() -> None:
         sizes = "{:10} {:4} {:5} {:6}".format(*row)
         print(f"{sizes} {theirs:6.2f} s {ours * 1e3:6.2f} ms {theirs / ours:6,.0f}x")
 
-    load = {"model": "llama-3-70b", "requests": "dolly-general-qa", "arrival_rate": 40}
+    load = {"model": "llama-3-70b", "requests": "dolly-general-qa", "arrival_rate": 10}
     load |= {"batch": 256, "batching": "continuous"}
     for flow, params in ((papi, PapiParams), (serve, ServeParams)):
-        _, few, many = (cpu_s(flow, params(max_requests=n, **load)) for n in (99, 10_000, 100_000))
+        cpu_s(flow, params(max_requests=99, **load))  # Compiles, and measures the dies.
+        few = statistics.mean(cpu_s(flow, params(max_requests=10_000, **load)) for _ in range(5))
+        many = cpu_s(flow, params(max_requests=100_000, **load))
         print(
             f"{flow.__name__}: 10,000 requests {few:.1f} s, 100,000 {many:.1f} s, {many / few:.1f}x"
         )

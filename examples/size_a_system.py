@@ -37,7 +37,7 @@ def main(argv: list[str] | None = None) -> None:
     parser.add_argument("model", nargs="?", default="llama-3-70b")
     parser.add_argument("requests", nargs="?", default="dolly-general-qa")
     parser.add_argument("--rate", type=float, default=4, help="requests per second")
-    parser.add_argument("--tpot-ms", type=float, default=25, help="p99 time per output token")
+    parser.add_argument("--tpot-ms", type=float, default=18, help="p99 time per output token")
     parser.add_argument("--max-requests", type=int, default=300)
     args = parser.parse_args(argv)
 

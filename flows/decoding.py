@@ -63,7 +63,12 @@ def breakdown(run: Run, system: System) -> dict[str, Part]:
 
 
 def die_origins(system: System) -> dict[str, str]:
-    return {role: f"{die.name}: {die.origin}" for role, die in system.dies.items()}
+    """Each role's die, with the origin of the kernels that the role uses."""
+    origins = {}
+    for role, die in system.dies.items():
+        kernel = {"fc": die.gemm_kernel, "attention": die.decode_kernel}.get(role)
+        origins[role] = f"{die.name}: {(kernel or die).origin}"
+    return origins
 
 
 def run_notes(costs: Costs, run: Run, params: DecodeParams) -> list[str]:

@@ -7,9 +7,11 @@ from kvloom.flows.systems import build_system, die_choices, stack_of
 from kvloom.model.papi.record import Run
 from kvloom.model.papi.system import System
 from kvloom.model.pim.area import floorplan
+from kvloom.model.pim.stack import gemv
 from kvloom.spec import progress
 from kvloom.spec.errors import InputError
-from kvloom.spec.papi import SystemParams
+from kvloom.spec.papi import PapiParams
+from kvloom.spec.pim.stack import StackParams
 
 DESIGNS = {
     "fc": ("1P2B", "1P1B", "2P1B", "3P1B", "4P1B", "6P1B", "8P1B", "16P1B"),
@@ -26,6 +28,7 @@ class DesignPoint:
     banks_per_die: int | None = None
     area_mm2: float | None = None
     capacity_bytes: int | None = None
+    power_w: float | None = None
     alpha: int | None = None
     time_s: float | None = None
     energy_j: float | None = None
@@ -33,7 +36,7 @@ class DesignPoint:
     refused: str | None = None
 
 
-def search_designs(params: SystemParams, run_on: Callable[[System], Run]) -> list[DesignPoint]:
+def search_designs(params: PapiParams, run_on: Callable[[System], Run]) -> list[DesignPoint]:
     """Each design has as many bank groups as fit its dies."""
     roles = [role for role in DESIGNS if role in build_system(params).dies]
     if not roles:
@@ -47,9 +50,16 @@ def search_designs(params: SystemParams, run_on: Callable[[System], Run]) -> lis
     return points
 
 
-def _try(params: SystemParams, point: DesignPoint, run_on: Callable[[System], Run]) -> DesignPoint:
+def gemv_power_w(stack: StackParams) -> dict[int, float]:
+    """One stack's power on a 4096 × 4096 matrix, by the tokens that reuse each weight."""
+    unlimited, reuses = stack.replace(power_budget_w=1e9), (1 << n for n in range(7))
+    return {reuse: gemv(unlimited, rows=4096, cols=4096, reuse=reuse).power_w for reuse in reuses}
+
+
+def _try(params: PapiParams, point: DesignPoint, run_on: Callable[[System], Run]) -> DesignPoint:
     try:
-        stack = stack_of(point.design, {})
+        limits = {"die_area_mm2": params.search_area_mm2}
+        stack = stack_of(point.design, limits)
         assert stack is not None
         plan = floorplan(stack)
         point = replace(
@@ -57,8 +67,12 @@ def _try(params: SystemParams, point: DesignPoint, run_on: Callable[[System], Ru
             banks_per_die=plan.banks_per_die,
             area_mm2=plan.area_mm2,
             capacity_bytes=plan.capacity_bytes,
+            power_w=(power_w := max(gemv_power_w(stack).values())),
         )
-        run = run_on(build_system(params, die_choices(params.die) | {point.role: point.design}))
+        if power_w > params.search_power_w:
+            return replace(point, refused=f"over the power limit of {params.search_power_w:g} W")
+        dies = die_choices(params.die) | {point.role: point.design}
+        run = run_on(build_system(params, dies, limits))
     except InputError as error:
         return replace(point, refused=str(error).partition(";")[0])
     return replace(

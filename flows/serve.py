@@ -203,9 +203,7 @@ def _bottleneck(stages: dict[str, Stage], run: Run) -> str:
 
 
 def _origins(prefill: Prefill, costs: Costs) -> dict[str, str]:
-    wafer = f"prefill: {prefill.origin}"
-    dies = costs.system.dies.items()
-    system = ", ".join(f"{role} ({die.name}): {die.origin}" for role, die in dies)
+    wafer, system = prefill.origin, ", ".join(decoding.die_origins(costs.system).values())
     both = dict.fromkeys(("latency_s", "tokens_per_s", "energy_j"), f"{wafer}, {system}")
     return {"ttft_s": wafer, "tpot_s": system} | both
 

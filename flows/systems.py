@@ -56,20 +56,20 @@ def build_system(
     if "gpu" not in names and len(names) < 2:
         raise InputError(f"system {file.name} needs a gpu die, or both an fc and an attention die")
 
-    def needed(key: str, wanted: bool = True) -> Any:
-        if getattr(file, key) is None and wanted:
-            raise InputError(f"system {file.name} needs {key}; put it in its file, or --set {key}=")
+    def needed(key: str) -> Any:
+        if getattr(file, key) is None:
+            raise InputError(f"system {file.name} needs {key}; give it in its file, or with --set")
         return getattr(file, key)
 
-    def link(key: str, latency_s: float, wanted: bool) -> Link:
-        rate = getattr(file, f"{key}_bandwidth") or LINK_BANDWIDTHS.get(needed(key, wanted), 1.0)
+    def link(key: str, latency_s: float) -> Link:
+        rate = getattr(file, f"{key}_bandwidth") or LINK_BANDWIDTHS[needed(key)]
         return Link(rate, latency_s, params.link_energy_j)
 
     gpus, remote = needed("gpus"), "attention" in names
-    fc_stacks = needed("fc_stacks", "fc" in names) or 0
-    attention_stacks = needed("attention_stacks", remote) or 0
-    gpu_link = link("gpu_link", params.allreduce_hop_s, gpus > 1)
-    attention_link = link("attention_link", params.attention_latency_s, remote)
+    fc_stacks = needed("fc_stacks") if "fc" in names else 0
+    attention_stacks = needed("attention_stacks") if remote else 0
+    gpu_link = link("gpu_link", params.allreduce_hop_s)
+    attention_link = link("attention_link" if remote else "gpu_link", params.attention_latency_s)
     loaded = {role: _die(name, stack or {}) for role, name in names.items()}
     return System(
         name=file.name,

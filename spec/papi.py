@@ -160,6 +160,12 @@ class PapiParams(DecodeParams):
     cosim: bool = param(False, "Replay the run's token stream through the RTL scheduler")
     simulator: Literal["verilator", "icarus"] = param("verilator", "The simulator for cosim")
     search: bool = param(False, "Also run every nPmB design within the area and power limits")
+    search_area_mm2: float = param(
+        121.0, "search: area limit of a die", unit="mm^2", source="PAPI 6.1", gt=0, le=1e6
+    )
+    search_power_w: float = param(
+        116.0, "search: power limit of a stack", unit="W", source="assumed", gt=0
+    )
 
     @model_validator(mode="after")
     def _check_load(self) -> Self:

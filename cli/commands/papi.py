@@ -76,13 +76,12 @@ def _summary(r: "PapiResult") -> RenderableType:
 
 
 def _designs(points: "list[DesignPoint]") -> list[RenderableType]:
-    rows = (
-        (p.role, p.design, p.banks_per_die, p.area_mm2, p.alpha, p.requests, p.time_s, p.energy_j)
-        for p in points
-    )
-    header = ("role", "design", "banks a die", "mm²", "α", "requests", "time (s)", "energy (J)")
+    columns = {"role": "role", "design": "design", "banks a die": "banks_per_die"}
+    columns |= {"mm²": "area_mm2", "peak W": "power_w", "α": "alpha", "requests": "requests"}
+    columns |= {"time (s)": "time_s", "energy (J)": "energy_j"}
+    rows = ([getattr(point, name) for name in columns.values()] for point in points)
     refusals = [f"{p.role} {p.design}: {p.refused}" for p in points if p.refused]
-    return [table(header, rows), *refusals]
+    return [table(list(columns), rows), *refusals]
 
 
 def _verdict(replay: "Replay") -> str:

@@ -4,13 +4,14 @@ import functools
 import math
 from collections.abc import Iterator
 
-from kvloom.flows.claims import papi_intensity as intensity
 from kvloom.flows.claims.claim import Claim, Setting, Study
 from kvloom.flows.claims.papi_figures import draw_all
+from kvloom.flows.claims.papi_motivation import device_claims, intensity_claims
 from kvloom.flows.claims.papi_runs import (
     BASELINES,
     BATCH_SWEEP,
     BREAKDOWN_POINT,
+    ORIGIN,
     QA,
     SPECULATION_SWEEP,
     Point,
@@ -20,27 +21,24 @@ from kvloom.flows.claims.papi_runs import (
     grid,
 )
 from kvloom.flows.claims.pim import pim_claims
-from kvloom.flows.models import load_model
 from kvloom.spec import progress
 from kvloom.spec.pim.scheduler import Target
-from kvloom.spec.pim.stack import StackParams
 
-_ORIGIN = "cycle-level PIM, roofline GPU"
 _ASSUMED = "geometric mean; every drafted token is accepted, and drafting is free"
 _REUSE = "AttAcc-only reads a weight once for many tokens here, which the paper does not state"
 _DRAINING = (
-    "the gain comes from batches that drain, so it depends on the requests' lengths, and the paper "
-    "names neither its requests nor its tokeniser"
+    "the gain comes from batches that drain, so it depends on the requests' lengths, which are "
+    "drawn here from GPT-2 token counts"
 )
 _FIXED = "all-reduce, norm and activation times are the same on every system, and dilute FC's gain"
 
-_claim = functools.partial(Claim, "papi", unit="×", origin=_ORIGIN, assumption=_ASSUMED)
+_claim = functools.partial(Claim, "papi", unit="×", origin=ORIGIN, assumption=_ASSUMED)
 
 
 def study(setting: Setting) -> Study:
     """The quick and the full study are the same."""
     runs = Runs(setting)
-    parts = _end_to_end, _sweeps, _pim_only, _devices, _intensities
+    parts = _end_to_end, _sweeps, _pim_only, device_claims, intensity_claims
     claims: list[Claim] = []
     with progress.task("PAPI's claims", len(parts) + 1) as advance:
         for part in parts:
@@ -115,6 +113,16 @@ def _sweeps(runs: Runs) -> Iterator[Claim]:
         reason="with under four tokens, FC-PIM's 768 banks read weights more slowly than "
         "AttAcc's 1,024",
     )
+    ahead = [p.batch for p in BATCH_SWEEP if runs.speedup("attacc-only", "a100-attacc", [p]) > 1]
+    yield _claim(
+        "Smallest batch, of 4 to 128, at which AttAcc-only beats A100+AttAcc",
+        4,
+        min(ahead, default=math.inf),
+        unit="requests",
+        setting="LLaMA-65B, creative-writing, speculation 1",
+        assumption="",
+        reason="the GPUs run these FC layers faster than AttAcc even on a few tokens",
+    )
 
 
 def _pim_only(runs: Runs) -> Iterator[Claim]:
@@ -160,66 +168,4 @@ def _pim_only(runs: Runs) -> Iterator[Claim]:
         unit="%",
         reason="the all-reduce follows the AttAcc simulator's fit to six A100s, 30 µs each at "
         "the least; the paper gives no cost for it",
-    )
-
-
-def _devices(runs: Runs) -> Iterator[Claim]:
-    on_gpu_s = runs.costs("a100", "gpt3-175b").fc.cost(8, Target.GPU).time_s
-    ratios = {
-        die: runs.costs("papi", "gpt3-175b", die).fc.cost(8, Target.PIM).time_s / on_gpu_s
-        for die in ("hbm-pim", "attacc")
-    }
-    yield _claim(
-        "Of HBM-PIM and AttAcc, how many beat the A100 on FC layers at batch 1, speculation 8",
-        2,
-        sum(ratio < 1 for ratio in ratios.values()),
-        unit="devices",
-        setting="GPT-3 175B, five stacks against each GPU",
-        assumption="the A100 has the 3,352 GB/s of the evaluation",
-        reason=f"at 3,352 GB/s, HBM-PIM takes {ratios['hbm-pim']:.2f} times the GPU's time and "
-        f"AttAcc {ratios['attacc']:.2f}; the paper's motivation may use the real 1,935 GB/s",
-    )
-    watts, budget = runs.power_w(4), StackParams.of(runs.stack).power_budget_w
-    yield _claim(
-        "Least data reuse at which 4P1B is within the power budget",
-        4,
-        next((reuse for reuse, power in watts.items() if power <= budget), math.inf),
-        unit="tokens",
-        setting="a 4096 × 4096 matrix on one stack",
-        origin="cycle-level",
-        assumption=f"a budget of {budget:g} W",
-        reason=f"DRAM timing holds the stack to {max(watts.values()):.0f} W at any reuse; the "
-        "paper's figure fits FPUs that each read a column at every clock",
-    )
-
-
-def _intensities(runs: Runs) -> Iterator[Claim]:
-    model, context = load_model("opt-30b"), intensity.typical_context(runs.seed)
-    claim = functools.partial(_claim, origin="roofline", assumption="")
-
-    def compute_bound(tokens: int) -> bool:
-        return intensity.fc_intensity(model, tokens) > intensity.RIDGE
-
-    yield claim(
-        "First batch at which FC layers are compute-bound",
-        32,
-        next(batch for batch in (4, 8, 16, 32, 64, 128) if compute_bound(8 * batch)),
-        unit="requests",
-        setting="OPT-30B on an A100, speculation 8, batch in powers of two",
-    )
-    yield claim(
-        "Speculation length from which FC layers are compute-bound",
-        6,
-        next(length for length in range(1, 9) if compute_bound(32 * length)),
-        unit="tokens",
-        setting="OPT-30B on an A100, batch 32",
-    )
-    small = functools.partial(claim, unit="FLOP/B", setting="OPT-30B, batch 4, speculation 8")
-    yield small("Arithmetic intensity of FC layers", 31.7, intensity.fc_intensity(model, 32))
-    yield small(
-        "Arithmetic intensity of attention",
-        7.0,
-        intensity.attention_intensity(model, 8, context),
-        assumption=f"a context of {context} tokens, and scores that stay on the chip",
-        reason="it tends to 8 as the context grows, and the paper gives no context",
     )

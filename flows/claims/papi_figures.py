@@ -165,7 +165,7 @@ def _pim_only(runs: Runs, path: Path) -> str:
     with figure(path, columns=2, size=_WIDE) as (left, right):
         gains = [runs.decode_speedup(systems[1], systems[0], [point]) for point in points]
         _bars(left, _label_points(left, points), {systems[1]: gains})
-        left.set_ylabel("decoding speedup over AttAcc-only")
+        left.set_ylabel("speedup over AttAcc-only")
         pair = [runs.run(system, BREAKDOWN_POINT) for system in systems]
         parts, below = [decode_parts_s(run) for run in pair], np.zeros(2)
         for name in parts[0]:

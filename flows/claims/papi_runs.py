@@ -9,15 +9,16 @@ from typing import Any, NamedTuple
 from kvloom.flows.claims.claim import Setting
 from kvloom.flows.decoding import within_memory
 from kvloom.flows.models import load_model
+from kvloom.flows.papi_search import gemv_power_w
 from kvloom.flows.requests import load_requests
 from kvloom.flows.systems import build_system
 from kvloom.model.papi.costs import Costs
 from kvloom.model.papi.engine import decode
 from kvloom.model.papi.record import Run
-from kvloom.model.pim.stack import gemv
 from kvloom.spec.papi import DecodeParams
 from kvloom.spec.pim.stack import StackParams
 
+ORIGIN = "cycle-level PIM, roofline GPU"
 WRITING, QA = "dolly-creative-writing", "dolly-general-qa"
 MODELS = ("llama-65b", "gpt3-66b", "gpt3-175b")
 BASELINES = {
@@ -70,11 +71,9 @@ class Runs:
         requests = load_requests(params, costs.model, seed=self.seed, timed=False)
         return decode(costs, within_memory(costs, requests), params, prefill=True, seed=self.seed)
 
-    def power_w(self, fpus_per_bank: int) -> dict[int, float]:
-        """One stack's power on a 4096 × 4096 matrix, by the tokens that reuse each weight."""
-        design = {"fpus_per_bank": fpus_per_bank, "bank_groups": None, "power_budget_w": 1e9}
-        stack, reuses = StackParams.of(self.stack, design), (1 << n for n in range(7))
-        return {reuse: gemv(stack, rows=4096, cols=4096, reuse=reuse).power_w for reuse in reuses}
+    def power_w(self, fpus_per_bank: float) -> dict[int, float]:
+        design = {"fpus_per_bank": fpus_per_bank, "bank_groups": None}
+        return gemv_power_w(StackParams.of(self.stack, design))
 
     def speedup(self, system: str, baseline: str, points: Iterable[Point]) -> float:
         return geometric_mean(

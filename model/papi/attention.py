@@ -40,7 +40,9 @@ class Attention:
         self._dies = system.gpus * (system.attention_stacks if self._remote else 1)
         self._cores = 0 if self._remote else system.gpu_cores
         self._slice = slice_tokens if self._remote else 0
-        self._layers = Counter(layer.window for layer in model.stack)
+        self._layers = Counter[int | None]()
+        for layer, count in model.layer_kinds:
+            self._layers[layer.window] += count
         self._kv_heads = model.cached_heads
         self._stream = _one_stream(Heads.of(model, absorbed=True), self._die)
         self._kernel = functools.lru_cache(maxsize=1 << 16)(self._run_kernel)

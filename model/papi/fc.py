@@ -75,6 +75,7 @@ class FcLayers:
         self._router = Router(model.experts, model.active_experts, skew) if self._routed else None
         self._expert_tables: dict[Target, _ExpertCosts] = {}
         self._block = functools.cache(self._choose_block)
+        self._dense_cost = functools.lru_cache(maxsize=1 << 14)(self._sum_dense)
         self.cost = functools.lru_cache(maxsize=1 << 14)(self._cost)
 
     def _cost(
@@ -82,7 +83,9 @@ class FcLayers:
     ) -> FcCost:
         """``logits`` is how many tokens go through the output head, if not all."""
         dense = self._dense_cost(tokens, target, logits or tokens)
-        return dense.plus(self._expert_cost(tokens, target, experts))
+        if self._router is None:
+            return dense
+        return dense.plus(self._expert_cost(*self._router.loads(tokens), target, experts))
 
     def alpha(self, experts: Experts = Experts.FOLLOW) -> int:
         """The crossover of the matrices that follow the scheduler's decision."""
@@ -97,7 +100,7 @@ class FcLayers:
             return None
         return crossover(lambda tokens, target: self._expert_table(target, tokens).time_s[tokens])
 
-    def _dense_cost(self, tokens: int, target: Target, logits: int) -> FcCost:
+    def _sum_dense(self, tokens: int, target: Target, logits: int) -> FcCost:
         time_s = energy_j = 0.0
         products = [(matrix, count, tokens) for matrix, count in self._dense.items()]
         for matrix, count, vectors in [*products, (self._head, 1, logits)]:
@@ -107,10 +110,9 @@ class FcLayers:
             energy_j += count * cost.energy_j
         return FcCost.on(target, float(time_s), float(energy_j))
 
-    def _expert_cost(self, tokens: int, target: Target, rule: Experts) -> FcCost:
-        if self._router is None:
-            return FcCost()
-        counts, experts = self._router.loads(tokens)
+    def _expert_cost(
+        self, counts: NDArray[np.int64], experts: NDArray[np.float64], target: Target, rule: Experts
+    ) -> FcCost:
         targets = (target,) if rule == Experts.FOLLOW else self._system.targets
         tables = {each: self._expert_table(each, int(counts.max())) for each in targets}
         if len(targets) == 1:
@@ -158,7 +160,7 @@ class FcLayers:
         return matrix.cols, -(-matrix.rows // gpus)
 
     def _choose_block(self, matrix: Matrix) -> tuple[int, int]:
-        """One stack's inputs and outputs: the fastest 2-D cut of a shard that the profile covers."""
+        """One stack's inputs and outputs: the fastest 2-D cut that the profile covers."""
         stacks, (inputs, outputs) = self._system.fc_stacks, self._shard(matrix)
         cuts = [(parts, stacks // parts) for parts in range(1, stacks + 1) if stacks % parts == 0]
         blocks = [(-(-inputs // down), -(-outputs // across)) for down, across in cuts]

@@ -21,7 +21,7 @@ def hand_over(
 ) -> Handover:
     """One request at a time, over all links at once: along the wafer's rows, then to every GPU's
     attention dies, or to the GPUs themselves in a system with none."""
-    into = system.attention_link if system.attention else system.gpu_link
+    into = system.attention_link
     edge, grid = wafer.edge_link or wafer.link, wafer.grid
     row_rate = min(wafer.link.bandwidth, edge.bandwidth)
     time_s = kv_bytes / min(grid.height * row_rate, system.gpus * into.bandwidth)

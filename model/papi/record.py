@@ -79,7 +79,7 @@ class Run:
     def oracle_gap(self) -> float:
         """How much longer the run was busy than under a per-step oracle, as a share."""
         oracle_s = self.busy_s_under("oracle")
-        return max(round(self.busy_s / oracle_s - 1, 12), 0.0) if oracle_s else 0.0
+        return max(0.0, round(self.busy_s / oracle_s - 1, 12)) if oracle_s else 0.0
 
 
 def is_overloaded(

@@ -1,6 +1,7 @@
 """Speculative decoding: how long each step speculates, and how many tokens it keeps."""
 
 import bisect
+import functools
 import math
 
 import numpy as np
@@ -19,7 +20,11 @@ class Speculation:
         changes = params.speculation_changes()
         self._steps, self._lengths = list(changes), list(changes.values())
         self._budget, self._acceptance = params.speculation_budget, params.acceptance
-        self._rng = np.random.default_rng([seed, 2])
+        self._seed = seed
+
+    @functools.cached_property
+    def _rng(self) -> np.random.Generator:
+        return np.random.default_rng([self._seed, 2])
 
     def length(self, step: int, rlp: int) -> int:
         length = self._lengths[bisect.bisect(self._steps, step) - 1]

@@ -29,6 +29,7 @@ class System:
 
     The weight stacks are the GPU's memory, so both FC targets read the one copy of the weights.
     Without ``attention`` dies, attention runs on the GPUs and the KV cache shares their memory.
+    ``attention_link`` is then the way into a GPU.
     """
 
     name: str

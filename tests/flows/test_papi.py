@@ -141,6 +141,15 @@ def test_the_rtl_scheduler_decides_as_the_run_did():
     assert replay(replace(result.run, alpha=40), "icarus").first_differing_step == 0
 
 
+def test_the_search_refuses_designs_over_a_limit():
+    limits = {"search_area_mm2": 60, "search_power_w": 1}
+    result = papi(PapiParams(model="gpt2", step=9, search=True, **limits))
+    assert {point.refused.partition(" limit")[0].split()[-1] for point in result.designs} == {
+        "area",
+        "power",
+    }
+
+
 @pytest.mark.long
 def test_the_search_refuses_designs_that_do_not_hold_the_model():
     result = papi(PapiParams(model="gpt3-175b", step=512, search=True))

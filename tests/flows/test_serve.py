@@ -76,6 +76,15 @@ def test_requests_that_fit_nowhere_are_refused(tmp_path):
     assert (result.requests, result.output_tokens) == (1, 1)
 
 
+@pytest.mark.long
+def test_attention_on_meshkv_dies():
+    params = ServeParams(model="llama-2-7b", requests="dolly-general-qa", max_requests=40)
+    on_pim, on_meshkv = serve(params), serve(params.replace(die="meshkv"))
+    assert "meshkv: cycle-level" in on_meshkv.origins["tpot_s"]
+    assert (on_meshkv.ttft_s, on_meshkv.output_tokens) == (on_pim.ttft_s, on_pim.output_tokens)
+    assert on_meshkv.breakdown["attention"].time_s != on_pim.breakdown["attention"].time_s
+
+
 @pytest.mark.parametrize(
     ("name", "tokens"), [("azure-2023-conv.csv", 529_807), ("mooncake-conversation.jsonl", 704_602)]
 )

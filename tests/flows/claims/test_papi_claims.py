@@ -6,7 +6,7 @@ from kvloom.flows.claims.papi_runs import Point, Runs
 def test_the_study_computes_every_claim_and_figure(tmp_path):
     result = study(Setting(tmp_path, overrides={"max_requests": 32}))
     claims = {claim.claim: claim for claim in result.claims}
-    assert len(claims) >= 23
+    assert len(claims) >= 36
     assert claims["Arithmetic intensity of FC layers"].verdict == "reproduced"
     assert 1.3 < claims["Speedup over A100+AttAcc, creative-writing"].measured < 2.5
     assert all(claim.reason for claim in result.claims if claim.verdict == "not reproduced")
