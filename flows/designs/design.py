@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Generic, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 from kvloom.spec.params import Params
 
@@ -24,6 +24,8 @@ class Design(Generic[P]):
         component: Builds the Amaranth component. Its docstring goes into the port table.
         bench: Builds the lock-step bench, twin included, from the parameters and a seed.
         cycles: How long ``cosim`` offers work unless told otherwise.
+        monitor: For ``prove``: states assumptions and properties on the ``Monitor`` that it is
+            given. The component's own ``Assert``, ``Assume`` and ``Cover`` need none.
     """
 
     name: str
@@ -32,3 +34,4 @@ class Design(Generic[P]):
     component: "Callable[[P], Component]"
     bench: "Callable[[P, int], Bench]"
     cycles: int = 2000
+    monitor: Callable[[Any, P], None] | None = None
