@@ -13,6 +13,8 @@ from kvloom.spec.errors import ToolError
 from kvloom.spec.tools import excerpt, require_tool
 
 DEVICE = ("--85k", "--package", "CABGA381", "--speed", "6")  # The ULX3S's.
+# Placing for timing rather than for short wires gains about 6% on the router, and routes slower.
+_EASY_MHZ, _TIMING_FIRST = 50, ("--placer-heap-timingweight", "40", "--placer-heap-critexp", "4")
 _SHELL = "kvloom_shell"
 _NO_ROOM = re.compile(r"Unable to (place|find legal)|no BELs remaining|Failed to (expand|route)")
 
@@ -66,6 +68,8 @@ def place_and_route(netlist: Netlist, ports: tuple[Port, ...], mhz: float, seed:
         "opt_clean; write_json shell.json"
     )
     flags = (*DEVICE, "--freq", f"{mhz:g}", "--seed", str(seed), "--timing-allow-fail")
+    if mhz > _EASY_MHZ:
+        flags += _TIMING_FIRST
 
     def fill(folder: Path) -> None:
         (folder / "shell.v").write_text(wrapper, encoding="utf-8")
