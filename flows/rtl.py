@@ -13,6 +13,7 @@ from kvloom.spec.manifest import Manifest
 from kvloom.spec.text import read_text
 
 _SOURCES = (".v", ".sv")
+_DEFINITION = re.compile(r"^\s*(?:module|package|interface)\s+(\w+)", re.MULTILINE)
 _HEADERS = (".vh", ".svh", ".h", ".inc")
 
 
@@ -28,20 +29,18 @@ def read_rtl(path: Path, top: str | None, *, default_top: str) -> tuple[Rtl, tup
     if not path.exists():
         raise InputError(f"--rtl {path}: no such file or folder; `kvloom generate` writes one")
     manifest = Manifest.beside(path)
+    top = top or (manifest.top if manifest else default_top)
+    if not is_identifier(top):
+        raise InputError(f"--top {top!r} is not a plain Verilog module name")
     listing = _Listing()
     if path.is_dir():
-        listing.files = [path / name for name in manifest.files] if manifest else []
-        listing.files = [file for file in listing.files if file.is_file()]
-        listing.files += _others(path, listing.files)
+        listing.files = _in_folder(path, top, manifest)
     elif path.suffix.lower() in _SOURCES:
         listing.files = [path]
     else:
         _read_list(path, listing, ())
     if not listing.files:
-        raise InputError(f"--rtl {path} holds no Verilog (.v or .sv) file")
-    top = top or (manifest.top if manifest else default_top)
-    if not is_identifier(top):
-        raise InputError(f"--top {top!r} is not a plain Verilog module name")
+        raise InputError(f"--rtl {path} holds no Verilog (.v or .sv) file for {top}")
 
     files = list(dict.fromkeys(file.absolute() for file in listing.files))
     folders = dict.fromkeys([*listing.folders, *(file.parent for file in files)])
@@ -57,11 +56,25 @@ def read_rtl(path: Path, top: str | None, *, default_top: str) -> tuple[Rtl, tup
     )
 
 
-def _others(folder: Path, known: list[Path]) -> list[Path]:
-    """The folder's other sources, packages first, since they must be read before their users."""
-    found = [f for f in sorted(folder.iterdir()) if f.suffix.lower() in _SOURCES and f not in known]
-    visible = [file for file in found if not file.name.startswith(".")]
-    return sorted(visible, key=lambda f: not re.search(rb"^\s*package\s", f.read_bytes(), re.M))
+def _in_folder(folder: Path, top: str, manifest: Manifest | None) -> list[Path]:
+    """Its sources, packages first. With a manifest, a file that is not listed is taken only if it
+    defines something that is needed, as the folder may hold what other designs left there."""
+    found = (f for f in sorted(folder.iterdir()) if f.suffix.lower() in _SOURCES and f.is_file())
+    listed = [folder / name for name in manifest.files] if manifest else []
+    texts = {
+        file: read_text(file, "Verilog file")
+        for file in [*filter(Path.is_file, listed), *found]
+        if not file.name.startswith(".")
+    }
+    defines = {file: set(_DEFINITION.findall(text)) for file, text in texts.items()}
+    chosen = [file for file in texts if not manifest or file in listed]
+    while others := [file for file in texts if file not in chosen]:
+        code = re.sub(r"//.*", "", "".join(texts[file] for file in chosen))
+        needed = {top, *re.findall(r"\w+", code)}.difference(*(defines[file] for file in chosen))
+        if not (wanted := [file for file in others if defines[file] & needed]):
+            break
+        chosen.append(wanted[0])
+    return sorted(chosen, key=lambda file: not re.search(r"(?m)^\s*package\s", texts[file]))
 
 
 def _included(files: list[Path], folders: list[Path]) -> list[Path]:

@@ -76,7 +76,7 @@ def synth(
     """Synthesise with Yosys and, on ``ecp5`` unless ``route`` is off, place and route."""
     design, params = resolve(design, params)
     family = find_target(target)
-    route = route and family is ECP5
+    route = route and family.name == ECP5.name
     if frequency_mhz is not None and not (route and 1 <= frequency_mhz <= 1000):
         raise InputError("--frequency takes 1 to 1000 MHz, and needs place and route on ecp5")
     verilog = verilog_of(design, params)

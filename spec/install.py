@@ -1,9 +1,11 @@
 """Fetching programs into the user's cache, from conda-forge or as wheels from PyPI."""
 
 import os
+import re
 import shutil
 import subprocess
 import sys
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
@@ -29,7 +31,7 @@ class Bundle:
 
     @property
     def prefix(self) -> Path:
-        return cache_dir("tools") / f"{self.name}-{digest(*self.packages)[:8]}"
+        return _tools_folder() / f"{self.name}-{digest(*self.packages)[:8]}"
 
     @property
     def installed(self) -> bool:
@@ -63,6 +65,19 @@ class Bundle:
         else:
             # In a process of its own: its event loop cannot run inside a notebook's.
             _run(sys.executable, "-m", __name__, self.prefix, *self.packages)
+
+
+def _tools_folder() -> Path:
+    """In the cache, unless that has a space in its path, where Verilator could not build."""
+    folder = cache_dir("tools")
+    if not re.search(r"\s", str(folder)):
+        return folder
+    spare = Path(f"/var/tmp/kvloom-{os.getuid()}-{digest(str(folder))[:8]}")
+    with suppress(OSError):
+        spare.mkdir(mode=0o700, exist_ok=True)
+        if spare.lstat().st_uid == os.getuid():
+            return spare
+    raise ToolError(f"tools cannot live in {folder}; set KVLOOM_CACHE to a path with no space")
 
 
 def _run(*command: str | Path) -> None:

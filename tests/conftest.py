@@ -7,6 +7,7 @@ import pytest
 from hypothesis import settings
 
 from kvloom.cli.main import main
+from kvloom.spec.plugins import load_plugin
 
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("quick")
@@ -19,6 +20,17 @@ def shared():
     if not path.is_dir():
         pytest.skip("needs the reference files in ../shared")
     return path
+
+
+@pytest.fixture(scope="session")
+def toy_name():
+    """A small design with one of everything, as the command line names it."""
+    return f"{Path(__file__).with_name('toy.py')}:TOY"
+
+
+@pytest.fixture(scope="session")
+def toy(toy_name):
+    return load_plugin(toy_name)
 
 
 class Ran(NamedTuple):

@@ -13,6 +13,7 @@ from pathlib import Path
 from kvloom.cli import hardware
 from kvloom.cli.options import count
 from kvloom.cli.outcome import Outcome
+from kvloom.spec.results import as_data
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -52,5 +53,6 @@ def run(args: argparse.Namespace) -> Outcome:
         out=args.out,
         prefix=args.prefix,
     )
-    view = hardware.cosim_view(result, hardware.replay_command(args))
-    return Outcome(result, view, params, ok=result.match)
+    replay = hardware.replay_command(args)
+    view = hardware.cosim_view(result, replay)
+    return Outcome(as_data(result) | {"replay": replay}, view, params, ok=result.match)

@@ -12,7 +12,7 @@ from kvloom.model.meshkv import fabric as twin
 from kvloom.model.meshkv.placement import head_table, home_table
 from kvloom.model.meshkv.tasks import Task, chunk_addresses, plan_rounds, readers
 from kvloom.model.noc.mesh import is_empty
-from kvloom.sim.bench import Bench, BenchError
+from kvloom.sim.bench import Bench, BenchError, PortBench
 from kvloom.sim.benches.links import LinkProbes, rows, tile_name
 from kvloom.sim.benches.packets import Weather
 from kvloom.sim.frame import Frame, Wire
@@ -103,7 +103,7 @@ class Client:
             self.awaited.popleft()
 
 
-class FabricBench(Bench):
+class FabricBench(PortBench):
     """Walks a decode step layer by layer, with a barrier after each round of tasks."""
 
     def __init__(self, params: FabricParams, seed: int, windows: Sequence[int | None] = ()) -> None:
@@ -169,8 +169,7 @@ class FabricBench(Bench):
         self.memories = [Memory(self.params, self.rng, node, self.homes) for node in self.nodes]
         self.repeats = Weather(self.rng, SELDOM)
 
-    def step(self) -> None:
-        assert self.fabric is not None
+    def drive(self) -> None:
         if self.offering and all(client.idle for client in self.clients):
             layer, tasks = next(self.schedule)
             for task in tasks:
@@ -188,9 +187,13 @@ class FabricBench(Bench):
             len(words), -1
         )
 
+    def predict(self) -> None:
+        assert self.fabric is not None
         self.links.show(self.fabric.net)
         twin.step_fabric(self.fabric, self.driven, self.shown)
 
+    def observe(self) -> None:
+        driven = self.driven[:, : twin.DATA].tolist()
         for node, out in enumerate(self.shown[:, : twin.ANSWER].tolist()):
             client, memory, into = self.clients[node], self.memories[node], driven[node]
             if into[twin.ASKS] and out[twin.ASK_READY]:

@@ -88,7 +88,7 @@ def build(
             if status:
                 raise InputError(f"{simulator} cannot compile the RTL:\n{excerpt(log)}")
             if simulator == "verilator":
-                make(tool, work)
+                make(tool, work, optimise=_optimisation(work))
             shutil.move(work / "simulator", folder / "simulator")
             (folder / "absent").write_text("\n".join(sorted(absent)), encoding="utf-8")
 
@@ -167,6 +167,12 @@ def _share_code(rtl: Rtl, work: Path) -> tuple[str, ...]:
     return "repeated.vlt", "-fno-dfg", "-fno-table", "-fno-expand"
 
 
+def _optimisation(work: Path) -> str:
+    """A netlist is megabytes of straight-line code, which costs more to optimise than it saves."""
+    size = sum(file.stat().st_size for file in work.glob("*.cpp"))
+    return "-O0" if size > 2_000_000 and not (work / "repeated.vlt").exists() else "-O1"
+
+
 def make(tool: Program, work: Path, *, optimise: str = "-O1") -> None:
     """Compile what Verilator wrote into ``work`` with the prefix ``Vtop``."""
     environment = tool.environment(MAKEFLAGS="")
@@ -193,11 +199,13 @@ def _missing_probes(log: str, wrapped: wrapper.Wrapper, top: str, strict: bool) 
         place = re.search(rf"{wrapper.FILE}:(\d+):(?:\d+:)? *(?:warning: |error: )?(.*)", line)
         if not place or not _MISFIT.search(line):
             continue
-        wire, said = wrapped.wires.get(int(place[1])), place[2].replace("port_", "")
+        wire, said = wrapped.wires.get(int(place[1])), re.sub(r"\bport_", "", place[2])
+        if named := re.search(r"port ``(\w+)''|Port \d+ \((\w+)\)", line):  # Icarus's way.
+            wire = next((w for w in wrapped.wires.values() if w.name in named.groups()), wire)
         if wire is None:
             if re.search("PINMISSING|dangling input", line):
                 raise InputError(f"{top} has a port that the bench does not know: {said}")
-            if re.search("Cannot find file containing module|Unknown module type", line):
+            if re.search("file containing module|resolve module|Unknown module type", line):
                 raise InputError(f"the RTL has no module named {top}; name its top with --top")
         elif wire.probe and not strict:
             missing.add(wire.name)

@@ -30,6 +30,8 @@ def compare(
 ) -> Comparison:
     """Play ``batches`` on ``engine``. ``observe`` gets both sides of all that is compared."""
     packing = Packing(outputs)
+    spans = (outputs.spans[name] for name in engine.absent)
+    absent = [word for span in spans for word in range(span.start, span.stop)]
     cycles = 0
     for batch, response in responses(batches, engine):
         count = len(response.values)
@@ -37,10 +39,7 @@ def compare(
         if failure and failure[0] < batch.first + count:
             count = max(0, failure[0] + 1 - batch.first)
         resets, golden, rtl = batch.resets[:count], batch.golden[:count], response.values[:count]
-        if engine.absent:
-            golden = golden.copy()
-            for name in engine.absent:
-                golden[:, outputs.spans[name]] = 0
+        rtl[:, absent] = golden[:, absent]
         packing.mask(rtl)
         rtl[resets] = 0
         wrong = (golden != rtl).any(axis=1)

@@ -4,6 +4,7 @@ Each request is a line ``SLOT CYCLES``. The stimulus is in that slot's first fil
 for each cycle, and the outputs are appended to its second. A byte on the reply pipe says "done".
 """
 
+import ctypes
 import os
 from typing import Any
 
@@ -21,7 +22,7 @@ async def play(dut: Any) -> None:
     # Below the handles, as `.value` would build and check a Python object for each bit.
     write = dut.stimulus._handle.set_signal_val_binstr
     read = dut.observed._handle.get_signal_val_binstr
-    deposit = 0
+    flush, deposit = ctypes.CDLL(None).fflush, 0
 
     # Inputs change at 0 ns, the clock rises at 2 ns, and outputs are sampled at 7 ns.
     dut.clk.value = 0
@@ -40,4 +41,5 @@ async def play(dut: Any) -> None:
                 write(deposit, stimulus[start : start + width])
                 await cycle
                 os.write(observed, read().encode("ascii"))
+            flush(None)  # A failed assertion's message must be in the log before the reply.
             os.write(replies, b".")

@@ -26,6 +26,7 @@ from kvloom.spec.errors import InputError, ToolError
 from kvloom.spec.tools import excerpt
 
 _PERIOD_PS = 10_000
+_START_S = 120
 _VERILATOR_ERROR = re.compile(r"^\[(?P<time>\d+)\] %(?:Error|Fatal): (?P<text>.*)", re.MULTILINE)
 _ICARUS_ERROR = re.compile(
     r"^(?:ERROR|FATAL): (?P<text>.*)\n\s+Time: (?P<time>\d+) +Scope: (?P<scope>\S+)", re.MULTILINE
@@ -50,8 +51,8 @@ class Session(Engine):
         self._driven, self._seen = Packing(inputs), Packing(outputs)
         self._limit_s = _silence_limit_s()
         self._waiting: deque[tuple[int, int]] = deque()
-        self._batches = 0
-        self._cycle = 0
+        self._batches = self._cycle = self._log_size = 0
+        self._assertion: tuple[int, str] | None = None
         with ExitStack() as stack:
             folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="kvloom-"))
             flags = os.O_RDWR | os.O_CREAT | os.O_APPEND
@@ -105,8 +106,8 @@ class Session(Engine):
         done = min(cycles, os.fstat(observed).st_size // width)
         text = np.frombuffer(os.pread(observed, done * width, 0), np.uint8).reshape(done, width)
         self._cycle += done
-        log = self._take_log()
-        failure = _failed_assertion(log)
+        log = self._recent_log()
+        failure = self._assertion = self._assertion or _failed_assertion(log)
         if stopped and not failure:
             if self._cycle == 0 and "Traceback" in log:
                 raise ToolError(f"cocotb did not start in the simulator:\n{log[-1500:]}")
@@ -119,15 +120,19 @@ class Session(Engine):
         while not select.select([self._replies], [], [], min(1.0, self._limit_s))[0]:
             if size != (size := os.fstat(observed).st_size):
                 since = time.monotonic()
-            elif time.monotonic() - since > self._limit_s:
+            # Loading a large design takes far longer than any of its cycles.
+            limit_s = self._limit_s if self._cycle or size else self._limit_s + _START_S
+            if time.monotonic() - since > limit_s:
                 return (
-                    f"the simulator stopped answering: no cycle ended in {self._limit_s:g} s. "
+                    f"the simulator stopped answering: no cycle ended in {limit_s:g} s. "
                     "Look for a combinational loop, or raise KVLOOM_SIM_TIMEOUT."
                 )
         return None if os.read(self._replies, 1) else "the simulator ended early"
 
-    def _take_log(self) -> str:
-        return os.pread(self._log, 1 << 24, 0).decode(errors="replace")
+    def _recent_log(self) -> str:
+        """What has been printed since the last call, and a little more, lest a message be cut."""
+        start, self._log_size = max(0, self._log_size - 4096), os.fstat(self._log).st_size
+        return os.pread(self._log, self._log_size - start, start).decode(errors="replace")
 
 
 def _failed_assertion(log: str) -> tuple[int, str] | None:
@@ -142,7 +147,8 @@ def _failed_assertion(log: str) -> tuple[int, str] | None:
     return cycle, "an assertion in the RTL failed: " + text.replace(f"{TOP}.", "")
 
 
-def _environment(build: Build, descriptors: Sequence[int]) -> dict[str, str]:
+def cocotb_environment(top: str, module: str) -> dict[str, str]:
+    """What a simulator needs in order to run the cocotb tests of ``module`` on ``top``."""
     libpython = os.environ.get("LIBPYTHON_LOC") or find_libpython.find_libpython()
     if not libpython:
         raise ToolError(
@@ -152,15 +158,19 @@ def _environment(build: Build, descriptors: Sequence[int]) -> dict[str, str]:
     own = {key: value for key, value in os.environ.items() if not key.startswith("COCOTB_")}
     libraries = [str(cocotb_config.libs_dir), *filter(None, [own.get("LD_LIBRARY_PATH")])]
     return own | {
-        "KVLOOM_PLAYER": " ".join(map(str, descriptors)),
         "LD_LIBRARY_PATH": os.pathsep.join(libraries),
         "GPI_USERS": f"{libpython};{cocotb_config.pygpi_entry_point()}",
         "PYGPI_PYTHON_BIN": sys.executable,
         "PYTHONPATH": os.pathsep.join(os.path.abspath(path) for path in sys.path),
         "TOPLEVEL_LANG": "verilog",
-        "COCOTB_TOPLEVEL": TOP,
-        "COCOTB_TEST_MODULES": f"{__package__}.player",
+        "COCOTB_TOPLEVEL": top,
+        "COCOTB_TEST_MODULES": module,
         "COCOTB_REWRITE_ASSERTION_FILES": "",
         "COCOTB_LOG_LEVEL": "WARNING",
         "GPI_LOG_LEVEL": "ERROR",
     }
+
+
+def _environment(build: Build, descriptors: Sequence[int]) -> dict[str, str]:
+    player = {"KVLOOM_PLAYER": " ".join(map(str, descriptors))}
+    return cocotb_environment(TOP, f"{__package__}.player") | player

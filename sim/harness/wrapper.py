@@ -73,5 +73,8 @@ def check_ports(ports: Sequence[Port], inputs: Frame, outputs: Frame) -> None:
         if wanted != port:
             said = f"has it as {describe(wanted)}" if wanted else "leaves it out"
             raise InputError(f"port {port.name} is {describe(port)}, and the bench {said}")
+    flags = {None, *(wire.name for wire in outputs.wires if wire.width == 1)}
+    if stray := next((wire for wire in outputs.wires if wire.valid not in flags), None):
+        raise InputError(f"{stray.name} depends on {stray.valid}, which is no one-bit output")
     if extra := [name for name, port in framed.items() if port.width]:
         raise InputError(f"the bench has a wire {extra[0]}, which is neither a port nor a probe")

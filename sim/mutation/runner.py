@@ -26,7 +26,7 @@ class Runner:
         (work / "replay.v").write_text(bench, encoding="utf-8")
         verilator = require_tool("verilator")
         verilator.run(*_VERILATE, "--top-module", f"{top}_tb", "replay.v", "mutants.v", cwd=work)
-        make(verilator, work)
+        make(verilator, work, optimise="-O0")  # Most mutants die within a few cycles.
 
     def caught_at(self, mutant: int) -> int | None:
         """The first cycle in which an output is wrong, or None if the mutant survives."""

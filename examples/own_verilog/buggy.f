@@ -1,0 +1,2 @@
++define+BUGGY
+-f my_sum.f

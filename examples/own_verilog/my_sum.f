@@ -1,0 +1,2 @@
+my_sum_pkg.sv
+my_sum.sv

@@ -1,0 +1,2 @@
++define+SLOW
+-f my_sum.f

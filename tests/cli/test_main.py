@@ -1,0 +1,85 @@
+import importlib
+import subprocess
+import sys
+import tomllib
+from pathlib import Path
+
+import pytest
+
+from kvloom import __version__
+from kvloom.cli.main import COMMANDS, build_parser
+from kvloom.flows.designs import DESIGN_NAMES, find_design
+
+MODULES = {name: importlib.import_module(f"kvloom.cli.commands.{name}") for name in COMMANDS}
+WITH_PARAMS = [name for name, module in MODULES.items() if hasattr(module, "PARAMS")]
+
+
+def test_help_loads_nothing_heavy():
+    code = (
+        "import sys; from kvloom.cli.main import build_parser; build_parser().format_help(); "
+        "print({'amaranth', 'numba', 'matplotlib', 'numpy', 'cocotb'} & set(sys.modules))"
+    )
+    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"
+
+
+@pytest.mark.parametrize("name", COMMANDS)
+def test_every_help_has_an_example(name, capsys):
+    with pytest.raises(SystemExit, match="0"):
+        build_parser([name]).parse_args([name, "--help"])
+    assert f"kvloom {name}" in capsys.readouterr().out.partition("example")[2]
+
+
+@pytest.mark.parametrize(
+    ("words", "said"),
+    [
+        (["nonsense"], "invalid choice"),
+        (["generate"], "required: design"),
+        (["generate", "ruoter"], "choose from router"),
+        (["generate", "mesh", "--set", "depth"], "NAME=VALUE"),
+        (["generate", "mesh", "--set", "dpeth=2"], "did you mean depth"),
+        (["generate", "mesh", "--mesh", "17x17"], "16"),
+        (["generate", "mesh", "--config", "absent.toml"], "absent.toml"),
+        (["cosim", "dedup", "--cycles", "-4"], "--cycles"),
+        (["cosim", "dedup", "--cycles", "0", "--simulator", "icarus"], "nothing was checked"),
+        (["cosim", "dedup", "--rtl", "absent"], "no such file or folder"),
+        (["designs", "--set", "a=1"], "no parameters"),
+        (["params", "cosim"], "parameters of its design"),
+        (["params", "nonsense"], "neither a design nor a command"),
+        (["synth", "dedup", "--frequency", "50"], "ecp5"),
+    ],
+)
+def test_bad_input_is_one_message_and_status_2(kvloom, words, said):
+    ran = kvloom(*words, "--json")
+    assert (ran.status, ran.out) == (2, "")
+    assert said in ran.err.splitlines()[-1]
+
+
+def test_json_can_be_run_again(kvloom):
+    result = kvloom("designs", "--json", "--seed", 7).json
+    assert (result["version"], result["command"], result["seed"]) == (__version__, "designs", 7)
+    assert [design["name"] for design in result["designs"]] == list(DESIGN_NAMES)
+
+
+@pytest.mark.parametrize("name", DESIGN_NAMES)
+def test_a_designs_toml_reads_back_as_its_defaults(kvloom, name):
+    values = tomllib.loads(kvloom("params", name, "--design").out)
+    assert values.pop("format_version") == 1
+    params = find_design(name).params
+    assert params.of(values).model_dump() == params().model_dump()
+
+
+@pytest.mark.parametrize("name", WITH_PARAMS)
+def test_a_commands_toml_names_every_parameter(kvloom, name):
+    text = kvloom("params", name).out
+    fields = MODULES[name].PARAMS.model_fields
+    assert tomllib.loads(text).keys() - {"format_version"} <= fields.keys()
+    assert all(f"\n{field} =" in text or f"\n# {field} =" in text for field in fields)
+
+
+def test_flags_override_a_config_file_and_set_overrides_both(kvloom):
+    Path("mine.toml").write_text(
+        kvloom("params", "dedup", "--set", "tags=3", "--set", "mesh=3x3").out
+    )
+    words = ("--config", "mine.toml", "--mesh", "2x1", "--set", "tag-bits=9", "--json")
+    values = kvloom("generate", "dedup", *words).json["parameters"]
+    assert (values["tags"], values["mesh"], values["tag_bits"]) == (3, "2x1", 9)

@@ -1,0 +1,50 @@
+import os
+
+import pytest
+
+from kvloom.spec.errors import ToolError
+from kvloom.spec.install import Bundle
+from kvloom.spec.tools import TOOLS, find_tool, require_tool
+
+
+@pytest.fixture
+def bare_machine(tmp_path, monkeypatch):
+    """No tool on PATH or in the cache. Returns the one folder on PATH."""
+    (tmp_path / "bin").mkdir()
+    monkeypatch.setenv("PATH", str(tmp_path / "bin"))
+    monkeypatch.setenv("KVLOOM_CACHE", str(tmp_path / "cache"))
+    monkeypatch.setenv("KVLOOM_NO_INSTALL", "1")
+    return tmp_path / "bin"
+
+
+@pytest.mark.parametrize(("version", "usable"), [("5.006", False), ("5.036", True), ("6.0", True)])
+def test_a_tool_on_path_is_used_only_if_new_enough(bare_machine, version, usable):
+    for name in ("verilator", "make"):
+        (bare_machine / name).write_text(f"#!/bin/sh\necho Verilator {version} 2023-01-22\n")
+        (bare_machine / name).chmod(0o755)
+    assert (find_tool("verilator") is not None) == usable
+
+
+def test_a_missing_tool_is_a_message_when_installing_is_off(bare_machine, kvloom, toy_name):
+    ran = kvloom("cosim", toy_name)
+    assert ran.status == 2
+    assert "verilator 5.036 or newer" in ran.err
+    assert "doctor --install" in ran.err
+    report = kvloom("doctor", "--json")
+    assert report.status == 0
+    assert [tool["name"] for tool in report.json["tools"]] == list(TOOLS)
+    assert report.json["tools"][0]["origin"] == "missing"
+
+
+def test_a_failed_install_leaves_nothing_behind(tmp_path, monkeypatch):
+    monkeypatch.setenv("KVLOOM_CACHE", str(tmp_path))
+    bundle = Bundle("broken", "PyPI", (os.fspath(tmp_path / "absent.whl"),), "0 MB")
+    with pytest.raises(ToolError, match="could not install"):
+        bundle.install()
+    assert not bundle.installed
+    assert not bundle.prefix.exists()
+
+
+def test_a_tool_that_fails_is_quoted():
+    with pytest.raises(ToolError, match=r"yosys failed.*\n.*No such command: nonsense"):
+        require_tool("yosys").run("-p", "nonsense")
