@@ -7,6 +7,7 @@ and an example. It imports its flow inside ``run``, so that help stays instant.
 
 import argparse
 import importlib
+import io
 import json
 import os
 import pkgutil
@@ -86,6 +87,8 @@ def _print(outcome: Outcome, args: argparse.Namespace) -> None:
 def main(argv: Sequence[str] | None = None) -> int:
     """Run one command and return its exit status."""
     words = list(sys.argv[1:] if argv is None else argv) or ["--help"]
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # An ASCII terminal has no "α".
     errors = _console(stderr=True)
     try:
         args = build_parser(words[:1] if words[0] in COMMANDS else COMMANDS).parse_args(words)

@@ -16,6 +16,7 @@ from kvloom.flows.tensors import Tensors
 from kvloom.model.llm.presets import PRESETS
 from kvloom.spec import progress
 from kvloom.spec.errors import InputError, ToolError
+from kvloom.spec.extras import install_command
 from kvloom.spec.text import quote
 
 _WITH_WEIGHTS = {"gpt2": "openai-community/gpt2"}
@@ -52,7 +53,7 @@ class LanguageModel:
             self._library: Any = importlib.import_module("transformers")
         except ImportError:
             raise ToolError(
-                "capturing a model's tensors needs PyTorch; run `pip install 'kvloom[torch]'`, "
+                f"capturing a model's tensors needs PyTorch; run `{install_command('torch')}`, "
                 "or give them with --tensors"
             ) from None
         library, self.name = self._library, name

@@ -25,6 +25,7 @@ from kvloom.spec.params import Size
 from kvloom.spec.table import read_table
 from kvloom.spec.traffic import MAX_PACKET_FLITS, SOAK_CYCLES, NocParams
 
+CURVE_FORMAT = 1
 PATTERN_CYCLES = 20_000
 LAST_CYCLE = 10**12
 SLICE = 100_000
@@ -218,9 +219,9 @@ def _soak(params: NocParams, seed: int) -> tuple[Point, Audit]:
 
 def _write_curve(params: NocParams, points: Sequence[Point], out: Path) -> list[Path]:
     text = io.StringIO()
-    writer = csv.DictWriter(text, list(asdict(points[0])), lineterminator="\n")
+    writer = csv.DictWriter(text, [*asdict(points[0]), "format_version"], lineterminator="\n")
     writer.writeheader()
-    writer.writerows(map(asdict, points))
+    writer.writerows(asdict(point) | {"format_version": CURVE_FORMAT} for point in points)
     offered = [point.offered for point in points]
     with figure(out / "curve.png", columns=2, size=(8, 3.2)) as (latency, accepted):
         latency.semilogy(offered, [point.latency_cycles for point in points], "o-")

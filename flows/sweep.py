@@ -19,6 +19,7 @@ from kvloom.flows.sweeps.summary import Row, as_row, summarise
 from kvloom.flows.sweeps.tables import write_table
 from kvloom.spec import progress
 from kvloom.spec.errors import InputError, ToolError
+from kvloom.spec.extras import install_command
 from kvloom.spec.results import UNLISTED
 from kvloom.spec.sweep import COMMANDS, SEED, SweepParams
 
@@ -69,7 +70,7 @@ def sweep(
     They import the calling script, so call this under ``if __name__ == "__main__":``.
     """
     if not all(map(importlib.util.find_spec, _NEEDED)):
-        raise ToolError("sweeps need Dask and PyArrow; run: pip install 'kvloom[sweep]'")
+        raise ToolError(f"sweeps need Dask and PyArrow; run: {install_command('sweep')}")
     if workers is not None and (scheduler is not None or workers < 1):
         raise InputError("--workers takes 1 or more, and does not go with --scheduler")
     command, points = find_command(params.command), params.points(seed)

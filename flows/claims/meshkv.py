@@ -8,6 +8,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from kvloom.boards.targets import XCUP
 from kvloom.flows.claims import meshkv_figures as figures
 from kvloom.flows.claims.claim import Claim, Setting, Study
 from kvloom.flows.claims.meshkv_runs import LLAMA, LONG, MISTRAL, SHORT, Runs
@@ -17,7 +18,6 @@ from kvloom.spec.errors import ToolError
 from kvloom.spec.meshkv import MeshkvParams
 from kvloom.spec.noc import PORT_NAMES, VNS, width_of
 
-U280_LUTS = 1_303_680
 BRAM18_BITS = 18_432
 _simulated = functools.partial(Claim, "meshkv", origin="cycle-level")
 _counted = functools.partial(Claim, "meshkv", origin="parameters")
@@ -213,7 +213,7 @@ def _router_share(p: MeshkvParams) -> Claim:
         "meshkv",
         "Routers take under 5% of an Alveo U280's LUTs",
         0.05,
-        p.mesh.nodes * luts / U280_LUTS,
+        p.mesh.nodes * luts / XCUP.capacity.luts,
         "share",
         f"{p.mesh}, {p.payload_bits}-bit flits",
         "synthesis",

@@ -16,6 +16,7 @@ from numpy.typing import NDArray
 from kvloom.model.fp.arrays import bits_type, float_type, to_bits, to_floats
 from kvloom.model.jit import kernel
 from kvloom.spec.errors import ToolError
+from kvloom.spec.extras import install_command
 from kvloom.spec.fp import BF16, FP16, FP32, Format
 
 Array = NDArray[Any]
@@ -108,7 +109,7 @@ def _require(package: str) -> ModuleType:
         return importlib.import_module(package)
     except ImportError:
         raise ToolError(
-            f"this check needs {package} as its oracle; run `pip install 'kvloom[oracles]'`"
+            f"this check needs {package} as its oracle; run `{install_command('oracles')}`"
         ) from None
 
 
