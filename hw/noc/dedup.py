@@ -72,9 +72,9 @@ class Dedup(wiring.Component):
         inserted = Signal()
         entry = Signal.like(oldest, name="entry")
         wanted = Signal.like(self.dests, name="wanted")
-        maybe = self._bloom(m, inserted, turn) if p.bloom else Const(1)
+        if p.bloom:
+            self._bloom(m, inserted, turn)
         m.d.sync += [
-            self.filtered.eq(self.check & ~maybe),
             hit.eq(self.check & hits.any()),
             inserted.eq(insert),
             entry.eq(Mux(hits.any(), index_of(hits), oldest)),
@@ -93,12 +93,13 @@ class Dedup(wiring.Component):
         ]
         return m
 
-    def _bloom(self, m: Module, inserted: Value, turn: Value) -> Value:
-        """Whether the tag may be in the table. Bits are set a cycle late, to keep the table's
-        lookup off their enables, so last cycle's hashes are compared as well."""
+    def _bloom(self, m: Module, inserted: Value, turn: Value) -> None:
+        """Bits are set a cycle late, to keep the table's lookup off their enables, so last
+        cycle's hashes are compared as well."""
         p = self.params
         turned = Signal()
-        m.d.sync += turned.eq(turn)
+        checked = Signal()
+        m.d.sync += [turned.eq(turn), checked.eq(self.check)]
         size, mask, found = p.bloom_bits // 2, (1 << p.tag_bits) - 1, []
         for n, taps in enumerate(bloom_taps(p.bloom_bits)):
             index = named(m, f"hash{n}", Cat((self.tag & (tap & mask)).xor() for tap in taps))
@@ -111,5 +112,11 @@ class Dedup(wiring.Component):
             with m.Elif(turned):
                 m.d.sync += old.eq(grown)
             half = named(m, f"bloom{n}", young | old)
-            found.append(choose(index, list(half)) | inserted & (last == index))
-        return Cat(found).all()
+            # The last step of the lookup waits for the next cycle too.
+            pair, recent = Signal(2, name=f"bloom{n}_pair"), Signal(name=f"bloom{n}_recent")
+            m.d.sync += [
+                pair.eq(choose(index[1:], [half.word_select(i, 2) for i in range(size // 2)])),
+                recent.eq(inserted & (last == index)),
+            ]
+            found.append(pair.bit_select(last[0], 1) | recent)
+        m.d.comb += self.filtered.eq(checked & ~Cat(found).all())
