@@ -69,6 +69,8 @@ def _fill(aim: int, fmt: Format, result: Format, seed: int, columns: NDArray[np.
         elif aim == _EXP_RANGE and _below(2):
             span = fmt.exponent_bits + fmt.fraction_bits + 3
             a = _with_exponent(fmt, bias(fmt) + fmt.exponent_bits - 1 - _below(span))
+        if not _below(8):  # Special values seldom meet by chance.
+            a, b, c = _landmark(fmt), _landmark(fmt), _landmark(result)
         columns[0, i], columns[1, i], columns[2, i] = a, b, c
 
 
@@ -108,7 +110,12 @@ def _number(fmt: Format) -> int:
     if _below(16):
         anywhere = _below(_special_exponent(fmt))
         return _with_exponent(fmt, anywhere if _below(3) else _edge_exponent(fmt))
-    # Zero, the smallest normal number, one, infinity or NaN; or a neighbour of one of them.
+    return _landmark(fmt)
+
+
+@compiled
+def _landmark(fmt: Format) -> int:
+    """Zero, the smallest normal number, one, infinity or NaN; or a neighbour of one of them."""
     unit = 1 << fmt.fraction_bits
     landmark = (0, 0, unit, bias(fmt) * unit, infinity(fmt), infinity(fmt), nan(fmt))[_below(7)]
     size = (landmark + (-1, 0, 0, 1)[_below(4)]) % sign_bit(fmt)

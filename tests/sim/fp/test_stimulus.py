@@ -30,6 +30,13 @@ def test_samples_hit_the_hard_cases(operation, fmt):
     assert min(shares.values()) > 0.002, shares
 
 
+def test_special_values_meet_in_every_pairing():
+    operands = aimed("add", FP16, FP16, 10_000, np.random.default_rng(1))
+    specials = [0, FP16.sign_bit, FP16.infinity, FP16.sign_bit | FP16.infinity]
+    pairs = set(zip(operands["a"].tolist(), operands["b"].tolist(), strict=True))
+    assert all((a, b) in pairs for a in specials for b in specials)
+
+
 def test_exhaustive_operands_count_through_every_pair():
     count = 0
     for number, batch in enumerate(every({"a": FP16, "b": FP16})):
