@@ -23,7 +23,8 @@ class Dedup(wiring.Component):
     Ports:
         check, tag, dests: Look this flit up, and remember it if there is room.
         fresh: Last cycle's ``dests`` less those already served; all of them without ``check``.
-        filtered: The bloom filter ruled last cycle's tag out, so the table was not needed.
+        filtered: The bloom filter ruled last cycle's tag out. For speed the table is searched
+            beside the filter and not after it, so this counts the lookups that could be spared.
     """
 
     check: Signal
@@ -83,7 +84,7 @@ class Dedup(wiring.Component):
 
         m.submodules.served = table = Memory(shape=len(wanted), depth=max(2, p.tags), init=[])
         read, write = table.read_port(domain="comb"), table.write_port()
-        served = named(m, "served_before", Mux(hit & ~self.filtered, read.data, 0))
+        served = named(m, "served_before", Mux(hit, read.data, 0))
         m.d.comb += [
             read.addr.eq(entry),
             self.fresh.eq(wanted & ~served),

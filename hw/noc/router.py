@@ -37,7 +37,7 @@ def _granted(m: Module, name: str, arbiter: Arbiter, flits: list[Value]) -> Valu
     if len(flits) == 4:
         source = named(m, f"{name}_source", index_of(arbiter.grant))
         return Mux(arbiter.sends.any(), choose(source, flits), 0)
-    gated = (flit & arbiter.grant[i].replicate(len(flit)) for i, flit in enumerate(flits))
+    gated = (Mux(arbiter.grant[i], flit, 0) for i, flit in enumerate(flits))
     return functools.reduce(operator.or_, gated)
 
 

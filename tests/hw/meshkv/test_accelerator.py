@@ -1,0 +1,62 @@
+"""The accelerator and its parts against their twins, and each bench against a planted fault."""
+
+import pytest
+
+from kvloom.flows.cosim import cosim
+from kvloom.spec.errors import InputError
+
+SMALL = {
+    "mesh": "2x2",
+    "payload_bits": 64,
+    "head_dim": 10,
+    "block_tokens": 4,
+    "heads": 4,
+    "kv_heads": 2,
+    "layers": 2,
+    "context": 30,
+    "contexts": 2,
+    "root_slots": 8,
+    "chunk_flits": 6,
+    "fifo_flits": 18,
+    "jobs": 4,
+    "tags": 4,
+    "bloom_bits": 16,
+    "memory_latency": 2,
+    "group_timeout": 60,
+}
+
+
+@pytest.mark.parametrize(
+    ("design", "more"),
+    [
+        ("meshkv", {"fabric": "cent", "mesh": "2x1"}),
+        ("meshkv", {"fabric": "shared", "mesh": "1x2", "prefetch": False, "heads": 2}),
+        ("meshkv", {"fabric": "takv", "mesh": "2x1", "number_format": "bf16", "memory_rate": 0.4}),
+        ("meshkv", {"fabric": "meshkv", "batch": 2, "shared_prefix": 0.2, "kv_heads": 1}),
+        ("meshkv", {"fabric": "near", "mesh": "2x1"}),
+        ("meshkv", {"mesh": "1x2", "whole_blocks": True, "heads": 2}),
+        ("tile", {}),
+        ("pad", {}),
+    ],
+)
+def test_rtl_matches_its_twin(design, more):
+    result = cosim(design, SMALL | more, cycles=300, simulator="icarus")
+    assert result.match, (result.first_divergence, result.failure)
+    assert result.counters["heads_checked"]
+
+
+@pytest.mark.parametrize(
+    ("design", "fault"),
+    [
+        ("meshkv", {"module": "pad", "port": "part_flit", "bit": 20}),
+        ("tile", {"port": "memory_read_address"}),
+        ("pad", {"port": "part_flit", "bit": 20}),
+    ],
+)
+def test_a_planted_fault_is_caught(plant_fault, design, fault):
+    assert plant_fault(design, SMALL, cycles=300, **fault).first_divergence
+
+
+def test_a_placement_of_the_users_own_has_no_rtl():
+    with pytest.raises(InputError, match="has no RTL"):
+        cosim("meshkv", SMALL | {"placement": "mine.py:rows"})
