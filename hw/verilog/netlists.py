@@ -15,6 +15,7 @@ from amaranth.lib import wiring
 
 from kvloom.hw.hierarchy import ModuleLibrary, flat_ports
 from kvloom.hw.verilog.names import is_identifier, plain, unique
+from kvloom.hw.verilog.wires import PlainWires
 from kvloom.spec.errors import InputError
 
 _UNNAMED = "kvloom_unnamed_module"
@@ -126,7 +127,13 @@ def _to_rtlil(fragment: Any, component: wiring.Component, sync: Any) -> str:
     for name, (signal, _) in ports.items():
         signal.name = name
     options = {"emit_src": False, "propagate_domains": False}
-    return rtlil.convert_fragment(fragment, ports, _UNNAMED, **options)[0]
+    wires = PlainWires(fragment, ports)
+    if sum(len(signal) for signal, way in ports.values() if way == PortDirection.Input) >> 16:
+        raise InputError(
+            f"the logic of {type(component).__name__} reads over 65,535 input bits, which is more "
+            "than Amaranth allows one module; choose smaller parameters"
+        )
+    return wires.restore(rtlil.convert_fragment(fragment, ports, _UNNAMED, **options)[0])
 
 
 def _name_pins(fragment: Any) -> None:
