@@ -3,7 +3,7 @@
 import json
 import re
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -28,15 +28,22 @@ class Netlist:
 
 
 def synthesise(
-    verilog: Verilog, target: Target, *, flatten: bool = False, block_ram: bool = True
+    verilog: Verilog,
+    target: Target,
+    *,
+    flatten: bool = False,
+    block_ram: bool = True,
+    keep: Collection[str] = (),
 ) -> Netlist:
     """Unless ``flatten``, a ``Shared`` block that is used more than once is mapped once, alone.
 
     A mesh then takes no longer than a router, though nothing is trimmed at its edges.
+    The modules in ``keep`` are mapped and counted alone too.
     """
     yosys = require_tool("yosys")
     uses = Counter(re.findall(r"^  (\w+) \w+ \($", "".join(verilog.modules.values()), re.MULTILINE))
     kept = [] if flatten else [name for name in verilog.shared if uses[name] > 1]
+    kept += [name for name in keep if name not in kept]
     command = target.command if block_ram else f"{target.command.replace(' -uram', '')} -nobram"
     script = [
         "read_verilog design.v",

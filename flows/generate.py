@@ -3,13 +3,14 @@
 import json
 import sys
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from importlib import metadata
 from pathlib import Path
 from typing import Any
 
 from kvloom import __version__
 from kvloom.flows import bundle
+from kvloom.flows.axi import AxiFiles, check_part, write_axi
 from kvloom.flows.designs.design import Design
 from kvloom.flows.resolve import resolve
 from kvloom.hw.verilog.emit import Port, Verilog, emit
@@ -24,7 +25,10 @@ from kvloom.spec.sources import source_digest
 
 @dataclass(frozen=True)
 class GenerateResult:
-    """``files`` is everything written, and ``verilog`` the modules among them, top last."""
+    """``files`` is everything written, and ``verilog`` the modules among them, top last.
+
+    ``axi`` is the design's AXI top, if it has one.
+    """
 
     design: str
     top: str
@@ -34,6 +38,7 @@ class GenerateResult:
     manifest: Path
     core: Path
     port_table: Path
+    axi: AxiFiles | None = None
 
 
 def generate(
@@ -42,10 +47,18 @@ def generate(
     *,
     out: Path,
     prefix: str = "",
+    part: str | None = None,
 ) -> GenerateResult:
-    """Write the Verilog, a file list, a manifest, lint waivers, a FuseSoC core and a port table."""
+    """Write the Verilog, a file list, a manifest, lint waivers, a FuseSoC core and a port table.
+
+    ``fabric``, ``meshkv`` and ``pim-channel`` also get an AXI top, with Vivado's Tcl for ``part``.
+    """
     design, params = resolve(design, params)
-    return write_bundle(verilog_of(design, params, prefix), design, params, out, prefix)
+    check_part(part)
+    verilog = verilog_of(design, params, prefix)
+    result = write_bundle(verilog, design, params, out, prefix)
+    axi = write_axi(design, params, verilog, out, prefix=prefix, part=part)
+    return replace(result, files=(*result.files, *axi.files), axi=axi) if axi else result
 
 
 def write_bundle(

@@ -1,7 +1,8 @@
 """Write a design as Verilog.
 
 Beside the modules go a file list, a manifest of the parameters, Verilator lint waivers,
-a FuseSoC core and a table of the ports.
+a FuseSoC core and a table of the ports. fabric, meshkv and pim-channel also get an AXI top in axi/,
+with its register map, a C header, an instantiation template and Tcl for Vivado.
 
 example: kvloom generate fabric --mesh 4x4 --model mistral-7b --prefix left
 """
@@ -17,19 +18,24 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--prefix", default="", metavar="NAME", help="start each module's name with NAME_"
     )
+    parser.add_argument(
+        "--part", help="the FPGA that the Vivado script names (default: the U280's)"
+    )
 
 
 def run(args: argparse.Namespace) -> Outcome:
     from kvloom.flows.generate import generate
 
     design, params = chosen_design(args)
-    result = generate(design, params, out=args.out, prefix=args.prefix)
-    view = facts(
+    result = generate(design, params, out=args.out, prefix=args.prefix, part=args.part)
+    rows = [
         ("top module", result.top),
         ("modules", len(result.verilog)),
         ("file list", result.file_list),
         ("port table", result.port_table),
         ("FuseSoC core", result.core),
         ("manifest", result.manifest),
-    )
-    return Outcome(result, [view], params)
+    ]
+    if axi := result.axi:
+        rows += [("AXI top", axi.top), ("register map", axi.register_map), ("Vivado", axi.tcl)]
+    return Outcome(result, [facts(*rows)], params)

@@ -1,0 +1,109 @@
+"""A design joined to its self-test: all of a board but its pins and its clock."""
+
+from typing import Any
+
+from amaranth import Cat, ClockSignal, Module, ResetInserter, ResetSignal, Signal
+from amaranth.lib import wiring
+from amaranth.lib.wiring import In, Out
+
+from kvloom.boards.selftest import SelfTest, Vectors
+from kvloom.hw.axi.meshkv import MeshkvAxi
+from kvloom.hw.axi.ram import AxiRam
+from kvloom.hw.axi.top import written_elsewhere
+from kvloom.hw.hierarchy import flat_ports
+from kvloom.hw.logic import following
+from kvloom.hw.meshkv.streams import view
+from kvloom.hw.pim.bank import Bank
+from kvloom.spec.axi import RESULT_HEADER, bus_bytes
+from kvloom.spec.build import MeshkvBoardParams, PimBoardParams
+
+
+class Rig(wiring.Component):
+    """``module`` names the design's Verilog, which is not written again."""
+
+    rx: Signal
+    tx: Signal
+    leds: Signal
+
+    def __init__(self, params: Any, vectors: Vectors, module: str) -> None:
+        self.params, self.vectors, self.module = params, vectors, module
+        super().__init__({"rx": In(1), "tx": Out(1), "leds": Out(4)})
+
+    def add_test(self, m: Module, name: str) -> tuple[SelfTest, Signal]:
+        """Returns the test, and the design's reset."""
+        m.submodules.test = test = SelfTest(name, self.vectors, self.params.bit_cycles)
+        m.d.comb += [test.rx.eq(self.rx), self.tx.eq(test.tx), self.leds.eq(test.leds)]
+        resetting = Signal(init=1, reset_less=True)
+        m.d.sync += resetting.eq(test.restart | ResetSignal())
+        return test, resetting
+
+
+class MeshkvRig(Rig):
+    """`meshkv_axi`, with a block RAM on each tile's bus, and the test on its two streams."""
+
+    params: MeshkvBoardParams
+
+    def __init__(
+        self, params: MeshkvBoardParams, vectors: Vectors, module: str, ram_bytes: int
+    ) -> None:
+        super().__init__(params, vectors, module)
+        self.ram_bytes = ram_bytes
+
+    def elaborate(self, platform: Any) -> Module:
+        m, p = Module(), self.params
+        test, resetting = self.add_test(m, "meshkv")
+        core = MeshkvAxi(p, self.module)
+        clocking = {"aclk": ClockSignal(), "aresetn": ~resetting}
+        m.submodules.core = written_elsewhere(self.module, core, **clocking)
+        for node in range(p.mesh.nodes):
+            ram = AxiRam(bus_bytes(p.payload_bits), self.ram_bytes)
+            m.submodules[f"ram{node}"] = ResetInserter(resetting)(ram)
+            wiring.connect(m, getattr(core, f"m_axi_tile{node}"), ram.bus)
+
+        commands, results, answer = core.s_axis_command, core.m_axis_result, test.answer
+        header, beat = view(RESULT_HEADER, results.tdata), Signal(range(p.result_flits + 1))
+        m.d.comb += [
+            commands.tvalid.eq(test.stimulus.valid),
+            commands.tdata.eq(test.stimulus.word),
+            test.stimulus.ready.eq(commands.tready),
+            results.tready.eq(1),
+            answer.valid.eq(results.tvalid & (beat != 0)),
+            answer.word.eq(results.tdata),
+        ]
+        with m.If(resetting):
+            m.d.sync += beat.eq(0)
+        with m.Elif(results.tvalid):
+            m.d.sync += [
+                beat.eq(following(beat, p.result_flits + 1)),
+                answer.place.eq(answer.place + 1),
+            ]
+            with m.If(beat == 0):
+                # Heads may come in any order, so the ROM holds them by slot and column.
+                place = len(answer.place)
+                head = header.slot[:place] * p.mesh.width + header.column[:place]
+                m.d.sync += answer.place.eq(head * p.result_flits)
+        return m
+
+
+class PimRig(Rig):
+    """`pim_bank`, with a row of the test's ROM on all its inputs in each cycle."""
+
+    params: PimBoardParams
+
+    def elaborate(self, platform: Any) -> Module:
+        m = Module()
+        test, resetting = self.add_test(m, "pim-bank")
+        bank, answer = Bank(self.params), test.answer
+        m.submodules.bank = written_elsewhere(self.module, bank, clk=ClockSignal(), rst=resetting)
+        inputs = Cat(pin for _, is_input, pin in flat_ports(bank) if is_input)
+        m.d.comb += [
+            test.stimulus.ready.eq(1),
+            answer.valid.eq(bank.sums.valid),
+            answer.word.eq(bank.sums.data),
+        ]
+        m.d.sync += inputs.eq(test.stimulus.word & test.stimulus.valid.replicate(len(inputs)))
+        with m.If(resetting):
+            m.d.sync += answer.place.eq(0)
+        with m.Elif(answer.valid):
+            m.d.sync += answer.place.eq(answer.place + 1)
+        return m

@@ -1,0 +1,1 @@
+"""Standard AXI interfaces around the cores."""

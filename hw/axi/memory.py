@@ -1,0 +1,140 @@
+"""A tile's memory port as an AXI4 manager."""
+
+from typing import Any
+
+from amaranth import Cat, Const, Module, Mux, Signal, Value
+from amaranth.lib import wiring
+from amaranth.lib.wiring import In, Out
+
+from kvloom.hw.axi.buses import ADDRESS_BITS, INCR, axi, isolate, passes
+from kvloom.hw.hierarchy import Shared
+from kvloom.hw.logic import following
+from kvloom.hw.meshkv.streams import chunk_words, expose, fires, memory_reads
+from kvloom.spec.axi import PAGE_BYTES, bus_bytes, chunk_bytes
+from kvloom.spec.fabric import FabricParams
+
+MAX_WRITES = 63
+_PAGE_BITS = PAGE_BYTES.bit_length() - 1
+_MODIFIABLE = 0b0010
+"""Not bufferable, so that a write's response comes from the memory itself."""
+
+
+def memory_bus(params: FabricParams, *, writes: bool) -> wiring.Signature:
+    return axi(bus_bytes(params.payload_bits), writes=writes)
+
+
+class MemoryPort(wiring.Component):
+    """Reads a chunk in bursts that stay within a 4 KiB page, and writes single words.
+
+    AXI keeps no order between reads and writes, so a read waits until every earlier write has been
+    answered. Reads sustain a word a cycle, and writes one in two cycles.
+
+    Ports:
+        page: The cache's address, in pages.
+        writing: Some write has not been answered.
+        read_error, write_error: High for a cycle after a response that is not OKAY.
+    """
+
+    page: Signal
+    memory: Any
+    write: Any
+    bus: Any
+    writing: Signal
+    read_error: Signal
+    write_error: Signal
+
+    def __init__(self, params: FabricParams, *, writes: bool) -> None:
+        self.params, self.writes = params, writes
+        self.beat = bus_bytes(params.payload_bits)
+        members = {
+            "page": In(ADDRESS_BITS - _PAGE_BITS),
+            "memory": In(memory_reads(params)),
+            "bus": Out(memory_bus(params, writes=writes)),
+            "read_error": Out(1),
+        }
+        if writes:
+            members |= {"write": In(chunk_words(params)), "writing": Out(1), "write_error": Out(1)}
+        super().__init__(members)
+
+    def elaborate(self, platform: Any) -> Module:
+        m = Module()
+        for channel in ("ar", "aw") if self.writes else ("ar",):
+            fixed = {"size": self.beat.bit_length() - 1, "burst": INCR, "cache": _MODIFIABLE}
+            m.d.comb += [getattr(self.bus, channel + name).eq(v) for name, v in fixed.items()]
+        self._read(m, self.writing if self.writes else Const(0))
+        if self.writes:
+            self._write(m)
+        return m
+
+    def _place(self, address: Any, index: Value) -> Value:
+        within = Cat(Const(0, self.beat.bit_length() - 1), index)
+        spare = Const(0, chunk_bytes(self.params).bit_length() - 1 - len(within))
+        return Cat(within, spare, address) + Cat(Const(0, _PAGE_BITS), self.page)
+
+    def _read(self, m: Module, held: Value) -> None:
+        p, bus, read, words = self.params, self.bus, self.memory.read, self.memory.data
+        longest = PAGE_BYTES // self.beat
+        bursts = -(-p.chunk_size // longest)
+        burst = Signal(range(bursts)) if bursts > 1 else Const(0, 0)
+        last = burst == bursts - 1
+        m.d.comb += read.ready.eq(~bus.arvalid & ~held)
+        with m.If(fires(read)):
+            m.d.sync += [bus.arvalid.eq(1), bus.araddr.eq(self._place(read.address, Const(0, 0)))]
+        with m.If(passes(bus, "ar")):
+            m.d.sync += bus.arvalid.eq(~last)
+            if bursts > 1:
+                m.d.sync += [burst.eq(following(burst, bursts))]
+                m.d.sync += bus.araddr.eq(bus.araddr + PAGE_BYTES)
+        m.d.comb += bus.arlen.eq(Mux(last, (p.chunk_size - 1) % longest, min(longest, 256) - 1))
+
+        queue = isolate(m, "words", p.payload_bits)
+        m.d.comb += [
+            queue.w_en.eq(bus.rvalid),
+            queue.w_data.eq(bus.rdata),
+            bus.rready.eq(queue.w_rdy),
+            words.valid.eq(queue.r_rdy),
+            words.word.eq(queue.r_data),
+            queue.r_en.eq(words.ready),
+        ]
+        m.d.sync += self.read_error.eq(bus.rvalid & bus.rresp[1])
+
+    def _write(self, m: Module) -> None:
+        bus, write = self.bus, self.write
+        unanswered = Signal(range(MAX_WRITES + 1))
+        m.d.comb += [
+            write.ready.eq(~bus.awvalid & ~bus.wvalid & (unanswered != MAX_WRITES)),
+            self.writing.eq(unanswered != 0),
+            bus.wstrb.eq(-1),
+            bus.wlast.eq(1),
+            bus.bready.eq(1),
+        ]
+        with m.If(bus.awready):
+            m.d.sync += bus.awvalid.eq(0)
+        with m.If(bus.wready):
+            m.d.sync += bus.wvalid.eq(0)
+        with m.If(fires(write)):
+            m.d.sync += [
+                bus.awvalid.eq(1),
+                bus.awaddr.eq(self._place(write.address, write.index)),
+                bus.wvalid.eq(1),
+                bus.wdata.eq(write.word),
+            ]
+        m.d.sync += [
+            unanswered.eq(unanswered + fires(write) - bus.bvalid),
+            self.write_error.eq(bus.bvalid & bus.bresp[1]),
+        ]
+
+
+def add_memory_ports(
+    m: Module, top: Any, registers: Any, name: str, *, writes: bool
+) -> list[MemoryPort]:
+    """One port for each of ``top``'s buses ``m_axi_tileN``; the caller joins them to the tiles."""
+    ports = [MemoryPort(top.params, writes=writes) for _ in range(top.params.mesh.nodes)]
+    for node, port in enumerate(ports):
+        m.submodules[f"memory{node}"] = Shared(f"{name}_axi_memory", port)
+        expose(m, getattr(top, f"m_axi_tile{node}"), port.bus)
+        m.d.comb += [
+            port.page.eq(Cat(registers.base_low, registers.base_high)[_PAGE_BITS:]),
+            registers.reads[node].eq(fires(port.memory.read)),
+        ]
+    return ports

@@ -1,0 +1,60 @@
+"""Commands, results and tensors as the bytes that cross the buses."""
+
+from collections.abc import Iterable, Iterator
+
+import numpy as np
+
+from kvloom.model.meshkv.host import Phase
+from kvloom.spec.accelerator import AcceleratorParams
+from kvloom.spec.axi import COMMAND_HEADER, RESULT_HEADER, bus_bytes, chunk_bytes, header_beats
+from kvloom.spec.fabric import FabricParams
+from kvloom.spec.noc import pack, unpack
+
+
+def to_beats(values: Iterable[int], beat_bytes: int) -> bytes:
+    return b"".join(value.to_bytes(beat_bytes, "little") for value in values)
+
+
+def from_beats(data: bytes, beat_bytes: int) -> list[int]:
+    starts = range(0, len(data), beat_bytes)
+    return [int.from_bytes(data[start : start + beat_bytes], "little") for start in starts]
+
+
+def command_bytes(params: AcceleratorParams, phases: Iterable[Phase]) -> bytes:
+    """Each phase waits for the one before it, so any number can go in one transfer."""
+    beat, parts = bus_bytes(params.payload_bits), []
+    for phase in phases:
+        for place, (column, rows, tag, word) in enumerate(phase.commands):
+            header = pack(COMMAND_HEADER, tag=tag, rows=rows, column=column, wait=place == 0)
+            parts += [to_beats([header], beat * header_beats(params)), to_beats([word], beat)]
+    return b"".join(parts)
+
+
+def result_size(params: AcceleratorParams) -> int:
+    """Bytes in one head's result."""
+    return (1 + params.result_flits) * bus_bytes(params.payload_bits)
+
+
+def read_results(params: AcceleratorParams, data: bytes) -> dict[tuple[int, int], np.ndarray]:
+    """Each head's float32 output, by column and slot."""
+    beat, found = bus_bytes(params.payload_bits), {}
+    for packet in np.frombuffer(data, np.uint8).reshape(-1, 1 + params.result_flits, beat):
+        header = unpack(RESULT_HEADER, int.from_bytes(packet[0].tobytes(), "little"))
+        words = packet[1:, : params.payload_bits // 8].tobytes()
+        found[header["column"], header["slot"]] = np.frombuffer(words, "<f4")[: params.head_dim]
+    return found
+
+
+def block_images(params: FabricParams, k: np.ndarray, v: np.ndarray) -> Iterator[bytes]:
+    """16-bit ``[kv_heads, tokens, dim]`` as it lies in memory, a block at a time."""
+    p, beat = params, bus_bytes(params.payload_bits) // 2
+    widths = dict(p.address_fields)
+    heads, chunks = 1 << widths["kv_head"], 1 << widths["chunk"]
+    for first in range(0, k.shape[1], p.block_tokens):
+        given = np.stack([t[:, first : first + p.block_tokens] for t in (k, v)], axis=1)
+        tokens = np.zeros((p.kv_heads, 2, p.block_tokens, p.token_flits * p.lanes), "<u2")
+        tokens[:, :, : given.shape[2], : p.head_dim] = given
+        image = np.zeros((heads, 2, chunks, chunk_bytes(p) // 2 // beat, beat), "<u2")
+        used = image[: p.kv_heads, :, : p.chunks, : p.chunk_size, : p.lanes]
+        used[:] = tokens.reshape(used.shape)
+        yield image[: p.kv_heads].tobytes()

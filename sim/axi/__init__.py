@@ -1,0 +1,1 @@
+"""The AXI tops in a simulator, behind cocotbext-axi."""

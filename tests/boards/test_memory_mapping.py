@@ -1,0 +1,34 @@
+"""Each memory lands in the kind of RAM that it was sized for."""
+
+import pytest
+
+from kvloom.boards.synthesis import synthesise
+from kvloom.boards.targets import ECP5, XCUP
+from kvloom.hw.meshkv.window import Window
+from kvloom.hw.noc.buffer import InputBuffer
+from kvloom.hw.verilog.emit import emit
+from kvloom.spec.accelerator import BANKS, AcceleratorParams
+from kvloom.spec.noc import MeshParams, width_of
+
+targets = pytest.mark.parametrize("target", [XCUP, ECP5], ids=lambda target: target.name)
+
+
+def cost(block, target):
+    return target.count(synthesise(emit(block, "block"), target).cells["block"])
+
+
+@targets
+def test_kv_banks_map_to_block_ram(target):
+    used = cost(Window(AcceleratorParams(payload_bits=64, head_dim=64)), target)
+    assert used.brams + used.urams >= BANKS
+    assert used.lut_rams == 0
+    assert used.ffs < 64
+
+
+@targets
+def test_router_buffers_map_to_lut_ram(target):
+    params = MeshParams(payload_bits=64)
+    used = cost(InputBuffer(params), target)
+    assert used.brams == used.urams == 0
+    assert used.lut_rams >= width_of(params.flit_fields) / 2
+    assert used.ffs < width_of(params.flit_fields)

@@ -1,0 +1,225 @@
+"""The AXI tops, driven by their drivers through cocotbext-axi with every channel stalling."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from kvloom.flows.generate import generate
+from kvloom.model.axi.beats import block_images, command_bytes
+from kvloom.model.axi.driver import Driver, FabricDriver, MeshkvDriver
+from kvloom.model.axi.pim_driver import PimDriver
+from kvloom.model.fp.arrays import to_bits, to_floats
+from kvloom.model.meshkv.commands import Command
+from kvloom.model.meshkv.exact import exact_attention
+from kvloom.model.meshkv.host import Phase, Swap
+from kvloom.model.meshkv.session import Session
+from kvloom.model.pim.accuracy import expected
+from kvloom.model.pim.layout import AttentionTensors, GemvTensors, compute
+from kvloom.sim.axi.link import SimulatedLink
+from kvloom.sim.bench import BenchError
+from kvloom.spec.accelerator import AcceleratorParams
+from kvloom.spec.axi import chunk_bytes, fabric_view
+from kvloom.spec.errors import InputError, ToolError
+from kvloom.spec.fabric import FabricParams
+from kvloom.spec.fp import FP16
+from kvloom.spec.noc import pack
+from kvloom.spec.pim.channel import ChannelParams
+
+SMALL = dict(mesh="2x1", layers=1, heads=2, kv_heads=1, jobs=2, tags=2, bloom_bits=16, depth=4)
+MESHKV = AcceleratorParams(
+    **SMALL, payload_bits=64, head_dim=8, block_tokens=4, chunk_flits=4, context=12, contexts=1,
+    root_slots=2, fifo_flits=8, group_timeout=63, swaps=1,
+)  # fmt: skip
+# Words that do not fill the bus, in chunks that are no power of two.
+FABRIC = FabricParams(
+    **SMALL, payload_bits=192, head_dim=32, block_tokens=4, chunk_flits=6, context=12, fifo_flits=12
+)
+PIM = ChannelParams(lanes=2, groups=1, banks=2, rows=4, row_columns=8, max_context=16)
+BASE = 0x1_FFFF_F000  # The cache crosses into the next 4 GiB.
+
+
+@pytest.fixture(scope="module")
+def tops(tmp_path_factory):
+    made = {}
+
+    def top(design, params):
+        if params not in made:
+            made[params] = generate(design, params, out=tmp_path_factory.mktemp(design)).axi
+        return made[params]
+
+    return top
+
+
+def link_to(axi, **options):
+    return SimulatedLink(axi.top, axi.verilog, **{"stall": 0.4, "patience": 1500} | options)
+
+
+def tensors(p, seed=0):
+    rng = np.random.default_rng(seed)
+    k, v = to_bits(FP16, rng.normal(size=(2, p.kv_heads, p.context, p.head_dim)))
+    return to_bits(FP16, rng.normal(size=(1, p.heads, p.head_dim))), k, v
+
+
+def decode(link, p=MESHKV):
+    """Prefill all but two tokens, then two steps. Each must equal the twin to the bit."""
+    (q, k, v), driver, twin = (
+        tensors(p),
+        MeshkvDriver(link, p, base=BASE),
+        Session(p, payloads=True),
+    )
+    driver.preload(0, k[:, :-2], v[:, :-2])
+    twin.preload(0, k[None], v[None])
+    for token in (p.context - 2, p.context - 1):
+        driver.append(0, token, k[None, :, token], v[None, :, token])
+        output = driver.attend(0, token + 1, q)
+        assert np.array_equal(output, twin.run(twin.attend(0, token + 1, q=q)))
+    exact = exact_attention(*(to_floats(FP16, t) for t in (q[0], k, v)))
+    assert np.abs(output[0] - exact).max() < 2e-3
+    return driver, output
+
+
+def test_meshkv_decodes_swaps_and_counts(tops):
+    p, (q, k, v) = MESHKV, tensors(MESHKV)
+    with link_to(tops("meshkv", p)) as link:
+        driver, output = decode(link)
+        assert link.packets == {"m_axis_result": [2 * (1 + p.result_flits) * 8]}
+        cache = b"".join(block_images(p, k, v))
+        stride = pack(p.address_fields, segment=1) * chunk_bytes(p)
+        size = len(cache) // p.segments
+        assert b"".join(link.load(BASE + s * stride, size) for s in range(p.segments)) == cache
+
+        counted = driver.counters()
+        assert counted["results"] == 4
+        assert counted["writes"] == 2 * 2 * p.token_flits
+        assert counted["commands"] == counted["writes"] + 4 * (p.token_flits + 2)
+        assert 2 * 2 * p.segments * p.chunks <= counted["reads"] <= 4 * 2 * p.segments * p.chunks
+        assert 0 < counted["busy_cycles"] < counted["cycles"]
+
+        # No tile is busier than itself; of the two orders, the first that is accepted is made.
+        assert not driver.swap(Swap(0, 0, 2, 0))
+        for _ in range(4):
+            for swap in (Swap(0, 0, 1, 1), Swap(1, 1, 0, 0)):
+                assert np.array_equal(driver.attend(0, p.context, q), output)
+                if not driver.host.moved and driver.swap(swap):
+                    assert driver["writes"] == counted["writes"] + 2 * p.block_flits
+                    assert np.array_equal(driver.attend(0, p.context, q), output)
+                    return
+    pytest.fail("no swap was ever accepted")
+
+
+def test_meshkv_reports_errors_until_cleared(tops):
+    q, k, v = tensors(MESHKV)
+    with link_to(tops("meshkv", MESHKV)) as link:
+        driver = MeshkvDriver(link, MESHKV)
+        for command in (Command(2, 1, 0, 0), Command(0, 2, 0, 0)):
+            link.transfer({"s_axis_command": command_bytes(MESHKV, [Phase([command])])}, {})
+            with pytest.raises(ToolError, match="bad_command"):
+                driver.wait()
+            driver.pulse("clear")
+            assert (driver.status(), driver["commands"]) == (set(), 0)
+        link.break_memory()
+        driver.append(0, 0, k[None, :, 0], v[None, :, 0])
+        with pytest.raises(ToolError, match="read_error and write_error"):
+            driver.attend(0, 1, q)
+        with pytest.raises(InputError, match="length is 13"):
+            driver.attend(0, 13, q)
+        with pytest.raises(InputError, match=r"shape \(1, 2, 8\)"):
+            driver.attend(0, 1, q[0])
+
+
+def fetch_everything(link, p):
+    _, k, v = tensors(p)
+    driver = FabricDriver(link, p, base=BASE)
+    driver.preload(0, k, v)
+    places = list(np.ndindex(2, p.segments, p.chunks))
+    addresses = [pack(p.address_fields, is_v=a, segment=b, chunk=c) for a, b, c in places]
+    got = driver.fetch({0: addresses, 1: addresses}, group=2)
+    for tile in (0, 1):
+        assert np.array_equal(got[tile].reshape(2, p.context, -1), [k[0], v[0]])
+    return driver, len(addresses)
+
+
+def test_fabric_delivers_every_chunk_and_merges_fetches(tops):
+    with link_to(tops("fabric", FABRIC)) as link:
+        driver, chunks = fetch_everything(link, FABRIC)
+        assert link.packets["m_axis_response1"] == [FABRIC.chunk_size * 32] * chunks
+        counted = driver.counters()
+        assert counted["requests"] == counted["responses"] == 2 * chunks
+        assert counted["merged"] > 0
+        assert counted["reads"] + counted["merged"] == 2 * chunks
+        assert driver.status() == set()
+
+
+def test_a_chunk_longer_than_a_page_is_read_in_two_bursts(tops):
+    p = FabricParams(**SMALL, head_dim=96, block_tokens=32, chunk_flits=96, context=32)
+    assert p.chunk_size * 64 > 4096
+    with link_to(tops("fabric", p)) as link:
+        fetch_everything(link, p)
+
+
+def test_registers(tops):
+    view = fabric_view(FABRIC)
+    with link_to(tops("fabric", FABRIC)) as link:
+        driver, low = Driver(link, view), view["base_low"].offset
+        driver["base_low"] = 0x11223344
+        link.write(low + 1, 0xAA, size=1)
+        assert driver["base_low"] == 0x1122AA44
+        for refused in (lambda: link.read(0xFFC), lambda: link.write(view["id"].offset, 1)):
+            with pytest.raises(BenchError, match="SLVERR"):
+                refused()
+        before = driver["cycles"]
+        driver.pulse("clear")
+        assert driver["cycles"] < before
+        with pytest.raises(InputError, match="parameters register"):
+            FabricDriver(link, FABRIC.replace(context=16))
+        with pytest.raises(InputError, match="multiple of 0x1000"):
+            FabricDriver(link, FABRIC, base=64)
+
+
+def run_kernels(link):
+    driver, normal = PimDriver(link, PIM), np.random.default_rng(0).normal
+    gemv = GemvTensors(normal(size=(3, 6)), normal(size=(2, 6)))
+    attention = AttentionTensors(*(normal(size=(1, n, 4)) for n in (1, 5, 5)))
+    for kernel, first_row in ((gemv, 0), (attention, 1)):
+        answer, (exact, bound) = driver.compute(kernel, first_row=first_row), expected(PIM, kernel)
+        assert np.array_equal(answer, compute(PIM, kernel))
+        assert (np.abs(answer - exact) <= bound).all()
+        assert len(link.packets["m_axis_result"]) == 1
+    return driver, gemv
+
+
+def test_pim_channel_computes_and_refuses_bad_fills(tops):
+    with link_to(tops("pim-channel", PIM)) as link:
+        driver, gemv = run_kernels(link)
+        assert all(driver[name] > 0 for name in ("steps", "results", "activates", "macs"))
+        beyond = PIM.units * driver.view.constants["unit_bytes"]
+        for address, size in ((beyond, 4), (0, 3)):
+            with pytest.raises(BenchError, match="SLVERR"):
+                link.store(address, b"\xff" * size)
+        assert np.array_equal(driver.compute(gemv, fill=False), compute(PIM, gemv))
+
+
+@pytest.mark.parametrize(
+    ("design", "module", "good", "bad", "symptom"),
+    [
+        ("meshkv", "memory", "bus_wdata <= write_word", "bus_wdata <= write_word ^ 64'h1", None),
+        ("fabric", "memory", "if (bus_arvalid & bus_arready)", "if (bus_arvalid)", "arvalid fell"),
+        ("pim-channel", "adapters", "<= s_axi_fill_wdata", "<= ~s_axi_fill_wdata", None),
+    ],
+)
+def test_a_planted_fault_is_caught(tops, tmp_path, design, module, good, bad, symptom):
+    params, work = {
+        "meshkv": (MESHKV, decode),
+        "fabric": (FABRIC, lambda link: fetch_everything(link, FABRIC)),
+        "pim-channel": (PIM, run_kernels),
+    }[design]
+    axi = tops(design, params)
+    (source,) = (path for path in axi.verilog if path.name == f"{axi.top}_{module}.v")
+    assert good in source.read_text()
+    faulty = tmp_path / source.name
+    faulty.write_text(source.read_text().replace(good, bad))
+    verilog = [faulty if path == source else path for path in axi.verilog]
+    with link_to(replace(axi, verilog=verilog)) as link:
+        with pytest.raises(AssertionError, match=symptom):
+            work(link)
