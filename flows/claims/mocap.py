@@ -72,7 +72,7 @@ def claims(runs: Experiments) -> list[Claim]:
         ),
         claim(
             "Longest sequence beyond Terapipe's",
-            100 * (PAPER_LENGTHENING - 1),
+            round(100 * (PAPER_LENGTHENING - 1)),
             100 * (runs.mean_lengthening(policy="mocap") - 1),
             "%",
             f"{wafer}, {chunks} chunks, mean of four models, back to back with no stall",
@@ -81,7 +81,7 @@ def claims(runs: Experiments) -> list[Claim]:
         ),
         claim(
             "Longest sequence beyond Terapipe's, if GEMM dominates",
-            100 * (PAPER_LENGTHENING - 1),
+            round(100 * (PAPER_LENGTHENING - 1)),
             100 * (paired - 1),
             "%",
             equal,

@@ -55,7 +55,7 @@ def _build(values: dict[str, Any], path: Path) -> Die:
         raise InputError(
             f"no format_version; begin the file with format_version = {PROFILE_FORMAT}"
         )
-    if version != PROFILE_FORMAT:
+    if str(version) != str(PROFILE_FORMAT):
         raise InputError(
             f"format_version is {version!r}, and this kvloom reads {PROFILE_FORMAT}; upgrade kvloom"
         )
@@ -119,7 +119,7 @@ def _read_rows(kernel: str, path: Path) -> tuple[Any, ...]:
         if name in table
     }
     cells["time_s"] = [time * _TIME_UNITS[units[0]] for time in table.numbers(units[0], minimum=0)]
-    if "energy_j" in table:
+    if "energy_j" in table and any(table.texts("energy_j")):
         cells["energy_j"] = table.numbers("energy_j", minimum=0)
     rows = []
     for index in range(len(table)):

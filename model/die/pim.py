@@ -18,7 +18,7 @@ from kvloom.spec.pim.stack import CHANNELS, COLUMN_BYTES, StackParams
 GEMM_RANGES = (512, 1 << 16), (512, 1 << 16), (1, 1024)
 ATTENTION_RANGES = (1, 1 << 17), (1, 4096), (1, 64)
 _NO_REFRESH = 1 << 30
-_STRIPES = 1, 2, 4, 8, 32, 96
+_STRIPES = 1, 2, 3, 4, 8, 16, 32, 96
 
 
 def characterise_stack(params: StackParams, head_dim: int = 128) -> Die:

@@ -34,6 +34,7 @@ def test_a_base_supplies_what_the_file_leaves_out(tmp_path):
         CLEAN,
         "\ufeffMy GPU\r\nTokens;Inputs;Outputs;Time (ms)\r\n1;4096;4096;0,025\r\n\r\n"
         "512;4096;4096;0,09\r\n",
+        CLEAN.replace("\n", ",\n").replace("time_s,", "time_s,energy_j"),
         "time_us\ttokens\tinputs\toutputs\tnote\n25\t1\t4096\t4096\tx\n90\t512\t4096\t4096\ty\n",
     ],
 )
