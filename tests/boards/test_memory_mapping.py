@@ -22,7 +22,7 @@ def test_kv_banks_map_to_block_ram(target):
     used = cost(Window(AcceleratorParams(payload_bits=64, head_dim=64)), target)
     assert used.brams + used.urams >= BANKS
     assert used.lut_rams == 0
-    assert used.ffs < 64
+    assert used.ffs < BANKS * 2 * 64  # On ECP5, Yosys adds a word of bypass to each bank.
 
 
 @targets
