@@ -21,6 +21,7 @@ from kvloom.sim.proofs.verdict import Status, Verdict
 from kvloom.sim.proofs.waveform import write_waveform
 from kvloom.spec import progress
 from kvloom.spec.errors import InputError, KvloomError
+from kvloom.spec.fabric import FabricParams
 from kvloom.spec.params import Params
 
 MAX_CYCLES = 10_000
@@ -120,6 +121,8 @@ def _sizes(
     small = {} if as_given else {k: v for k, v in proof.small.items() if k not in chosen}
     if alone and params:
         return (params.replace(**small) if small else params), tuple(small)
+    if isinstance(params, FabricParams):
+        given["context"] = params.capacity  # The accelerator leaves room for the tokens it adds.
     shared = {name: given[name] for name in proof.design.params.model_fields if name in given}
     return proof.design.params.of(shared, small), tuple(small)
 

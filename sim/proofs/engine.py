@@ -31,7 +31,7 @@ class _Engine:
         self.legal = self.circuit.always(problem.assumed)
 
     def decide(self, wanted: Sequence[Property]) -> list[Verdict]:
-        facts = self._inductive(wanted)
+        facts = self._inductive()
         verdicts = {
             each.name: Verdict(each.name, each.statement, "proved", "induction", covered=False)
             for each in wanted
@@ -46,7 +46,7 @@ class _Engine:
             verdicts[each.name] = self._with_covers(verdicts[each.name], each, found)
         return [verdicts[each.name] for each in wanted]
 
-    def _inductive(self, wanted: Sequence[Property]) -> set[int]:
+    def _inductive(self) -> set[int]:
         """The largest set of conditions that hold from power-up and keep one another true.
 
         Whatever breaks is dropped and the rest are tried again, so a wrong lemma costs a proof
@@ -63,10 +63,9 @@ class _Engine:
         kept, stepped = list(zip(conditions, following, strict=True)), False
         while answer.cycles and (answer.reached or not stepped):
             kept = [pair for index, pair in enumerate(kept) if index not in answer.reached]
-            facts = {TRUE, *(now for now, _ in kept)}
-            if not kept or not any(facts.issuperset(each.always) for each in wanted):
+            if not kept:
                 return {TRUE}
-            given = circuit.all([problem.assumed, legal, *sorted(facts)])
+            given = circuit.all([problem.assumed, legal, *(now for now, _ in kept)])
             answer = self.solver.in_any_state([circuit.both(given, then ^ 1) for _, then in kept])
             stepped = True
         return {TRUE, *(now for now, _ in kept)} if answer.cycles else {TRUE}
@@ -76,7 +75,8 @@ class _Engine:
         if not properties:
             return {}
         circuit, solver = self.circuit, self.solver
-        targets = [circuit.both(self.legal, circuit.all(each.always) ^ 1) for each in properties]
+        doubtful = ([c for c in each.always if c not in facts] for each in properties)
+        targets = [circuit.both(self.legal, circuit.all(each) ^ 1) for each in doubtful]
         short = solver.within(targets, self.limits.depth)
         verdicts = {}
         for index, (each, target) in enumerate(zip(properties, targets, strict=True)):

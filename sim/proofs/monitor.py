@@ -63,9 +63,10 @@ class Monitor:
         self.netlist = netlist
         self.m = Module()
         self.m._MustUse__silence = True  # type: ignore  # A monitor may give up half-built.
-        self.m.domains.sync = self._sync = ClockDomain("sync")
+        self._sync: Any = ClockDomain("sync")
+        self.m.domains.sync = self._sync
         self.horizon = 100
-        self._probes: dict[str, Signal] = {"rst": self._sync.rst}  # type: ignore
+        self._probes: dict[str, Signal] = {"rst": self._sync.rst}
         self._free: list[Signal] = []
         self._assumed: list[Any] = []
         self._lemmas: list[Any] = []

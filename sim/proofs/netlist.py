@@ -1,7 +1,7 @@
 """A block as AND gates and flip-flops, with the names of its nets, by way of Yosys."""
 
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -15,8 +15,9 @@ _LABEL = "kvloom_check_"
 _STATEMENT = re.compile(
     r"""if\ \((?P<broken>![^\n]*?)\)\s+\$error\("(?P<message>(?:[^"\\]|\\.)*)"[^\n]*\);
     | \$error\("(?P<bare>(?:[^"\\]|\\.)*)"[^\n]*\);
-    | ^\ *(?P<kind>assert|assume|cover)\ *\(""",
-    re.VERBOSE | re.MULTILINE,
+    | \b(?P<kind>assert|assume|cover)\b
+    | (?P<prose>//[^\n]* | /\*[\s\S]*?\*/ | "(?:[^"\\\n]|\\.)*")""",
+    re.VERBOSE,
 )
 _CHECKS_TO_WIRES = r"""
 (* techmap_celltype = "$check" *)
@@ -92,17 +93,20 @@ def from_rtlil(text: str) -> Netlist:
 
 def _label(source: str, module: str, statements: list[tuple[str, str]]) -> str:
     """Number each formal statement. Generated Verilog spells an assertion as a ``$error``."""
+    unnamed: Counter[str] = Counter()
 
     def numbered(found: re.Match[str]) -> str:
+        if found["prose"]:
+            return found[0]
         kind, label = found["kind"] or "assert", f"{_LABEL}{len(statements)}"
         message = re.sub(r"\\(.)", r"\1", found["message"] or found["bare"] or "")
         if message in ("", "no message"):
-            line = source.count("\n", 0, found.start()) + 1
-            message = f"{kind} in {module}, line {line}"
+            unnamed[kind] += 1
+            message = f"{kind} {unnamed[kind]} in {module}"
         statements.append((kind, message))
         if found["kind"]:
-            return f"{label}: {kind} ("
-        return f"{label}: assert (!({found['broken'] or 1}));" + "\n" * found[0].count("\n")
+            return f"{label}: {kind}"
+        return f"{label}: assert (!({found['broken'] or 1}));"
 
     return _STATEMENT.sub(numbered, source)
 

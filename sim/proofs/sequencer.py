@@ -33,7 +33,7 @@ _TIMERS = {
 class _Pairs(NamedTuple):
     """One set of commands that a rule ties together: a half, a bank group, or all of them."""
 
-    index: int
+    number: int
     earlier: Value
     later: Value
 
@@ -45,8 +45,8 @@ def watch_sequencer(monitor: Monitor, params: ChannelParams) -> None:
     sequencer.bank_state()
     sequencer.refresh()
 
-    # A random step would last for millions of cycles, so the search for covers takes short ones.
-    for name in ("columns", "tokens", "unloads", "loads"):
+    # Random steps would last for millions of cycles and never share a row, so search small ones.
+    for name in ("row", "columns", "tokens", "unloads", "loads"):
         field = STEP_LAYOUT[name]
         monitor.quieten("step_payload", range(field.offset + 2, field.offset + field.width))
     monitor.horizon = 2 * params.n_refi + params.n_rfc
@@ -79,7 +79,7 @@ class _Sequencer:
             monitor.m.d.sync += [barred.eq(left), seen.eq(seen | earlier)]
             claim.holds(implies(later, barred == 0))
             followed.append(seen & later)
-            self._spacing_lemmas(rule, pairs.index, left)
+            self._spacing_lemmas(rule, pairs.number, left)
         claim.cover(any_of(followed))
 
     def _pairs(self, scope: Scope) -> Iterator[_Pairs]:

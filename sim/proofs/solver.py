@@ -67,6 +67,9 @@ class Solver:
     def _ask(
         self, engine: str, targets: Sequence[int], over_time: bool = True, low: Sequence[int] = ()
     ) -> Answer:
+        # ABC can crash on an output that is constantly true, so each also needs a free input.
+        free = self.circuit.fresh()
+        targets = [self.circuit.both(free, target) for target in targets]
         aiger, inputs = self.circuit.aiger(targets, over_time=over_time, low=low)
         script = f"read problem.aig; {engine}"
         script += "; write_cex -a run.txt" * (over_time and len(targets) == 1)

@@ -8,6 +8,8 @@ from numpy.typing import NDArray
 from kvloom.sim.proofs.circuit import Circuit, look_up
 from kvloom.sim.proofs.netlist import Netlist
 
+_CASES_AT_ONCE = 1 << 16
+
 
 def tabulate(
     netlist: Netlist, forced: Mapping[tuple[int, ...], NDArray[np.integer]], net: str
@@ -17,20 +19,31 @@ def tabulate(
     The arrays broadcast against one another. Inputs that are not forced are zero.
     """
     shape = np.broadcast_shapes(*(values.shape for values in forced.values()))
-    cases = int(np.prod(shape))
-    circuit, driven, given = Circuit(), {}, {}
-    for bits, values in forced.items():
-        for place, bit in enumerate(bits):
-            column = np.broadcast_to((values >> place & 1).astype(bool), shape)
-            node = circuit.fresh()
-            driven[bit & ~1] = node ^ bit & 1
-            given[node] = int.from_bytes(np.packbits(column, bitorder="little").tobytes(), "little")
+    circuit = Circuit()
+    pins = {bits: [circuit.fresh() for _ in bits] for bits in forced}
+    driven = {
+        bit & ~1: pin ^ bit & 1
+        for bits in forced
+        for bit, pin in zip(bits, pins[bits], strict=True)
+    }
     placed = circuit.add(netlist, driven)
     wanted = [look_up(placed, bit) for bit in netlist.net(net)]
-    values = circuit.evaluate(circuit.cone(wanted), given)
-    result = np.zeros(cases, np.int64)
-    for place, bit in enumerate(wanted):
-        packed = (values[bit] & (1 << cases) - 1).to_bytes(-(-cases // 8), "little")
-        column = np.unpackbits(np.frombuffer(packed, np.uint8), count=cases, bitorder="little")
-        result |= column.astype(np.int64) << place
+    cone, result = circuit.cone(wanted), np.zeros(np.prod(shape), np.int64)
+    for start in range(0, len(result), _CASES_AT_ONCE):
+        part, given = result[start : start + _CASES_AT_ONCE], {}
+        for bits, array in forced.items():
+            cases = np.broadcast_to(array, shape).flat[start : start + len(part)]
+            given |= {pin: _packed(cases >> place & 1) for place, pin in enumerate(pins[bits])}
+        values = circuit.evaluate(cone, given)
+        for place, bit in enumerate(wanted):
+            part |= _unpacked(values[bit], len(part)) << place
     return result.reshape(shape)
+
+
+def _packed(bits: NDArray[np.integer]) -> int:
+    return int.from_bytes(np.packbits(bits, bitorder="little").tobytes(), "little")
+
+
+def _unpacked(number: int, count: int) -> NDArray[np.int64]:
+    data = np.frombuffer((number & (1 << count) - 1).to_bytes(-(-count // 8), "little"), np.uint8)
+    return np.unpackbits(data, count=count, bitorder="little").astype(np.int64)

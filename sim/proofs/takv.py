@@ -9,8 +9,11 @@ from kvloom.sim.proofs.monitor import Monitor, implies
 from kvloom.sim.proofs.netlist import Netlist
 from kvloom.sim.proofs.table import tabulate
 from kvloom.sim.proofs.verdict import Verdict, by_exhaustion
+from kvloom.spec.errors import InputError
 from kvloom.spec.fabric import TakvParams
 from kvloom.spec.noc import shift_of
+
+MAX_BLOCKS = 1 << 24
 
 
 def watch_swaps(monitor: Monitor, params: TakvParams) -> None:
@@ -43,6 +46,11 @@ def watch_swaps(monitor: Monitor, params: TakvParams) -> None:
 def check_n_max(netlist: Netlist, params: TakvParams) -> Verdict:
     """Look every block of every owner up in the RTL, and count them as the context grows."""
     nodes, shape = params.mesh.nodes, (params.layers, params.segments)
+    if (blocks := params.layers * params.segments * (params.batch + 1)) > MAX_BLOCKS:
+        raise InputError(
+            f"n-max looks up every block, at most {MAX_BLOCKS:,}, and there are {blocks:,}; "
+            "lower batch, layers or context"
+        )
     layer, segment = np.indices(shape)
     within = layer << shift_of(params.block_fields, "layer") | segment
     limits = -(-params.layers * np.arange(1, params.segments + 1) // nodes)
