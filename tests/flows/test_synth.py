@@ -68,4 +68,4 @@ def test_a_netlist_with_a_multiplier_passes_its_bench(target, tmp_path):
 @pytest.mark.long
 @pytest.mark.parametrize("design", ["router", "pim-bank"])
 def test_the_netlists_of_the_main_blocks_pass_their_benches(design, tmp_path):
-    assert cosim(design, rtl=synth(design, out=tmp_path).netlist).match
+    assert cosim(design, rtl=synth(design, block_ram=False, out=tmp_path).netlist).match
