@@ -2,21 +2,62 @@
 
 from typing import Any
 
-from amaranth import Cat, Module, Signal, Value
+from amaranth import Cat, Module, Signal
 from amaranth.lib import wiring
 from amaranth.lib.wiring import In, Out
 
 from kvloom.hw.axi.buses import Members, axi_stream, passes, receive, transmit
 from kvloom.hw.axi.memory import add_memory_ports, memory_bus
 from kvloom.hw.axi.top import AxiTop, latch_error
-from kvloom.hw.meshkv.fabric import Fabric
-from kvloom.hw.meshkv.streams import view
+from kvloom.hw.hierarchy import Shared
+from kvloom.hw.meshkv.fabric import Fabric, tile_ports
+from kvloom.hw.meshkv.streams import expose, view
 from kvloom.spec.axi import REQUEST, bus_bytes, fabric_view
 from kvloom.spec.fabric import FabricParams
 from kvloom.spec.noc import width_of
 
 _QUEUED = 8
 """More chunks than can wait in a tile's queues, outside its slots."""
+
+
+class TileStreams(wiring.Component):
+    """A tile's requests and responses as AXI streams. `owing`: some answer has yet to leave."""
+
+    asks: Any
+    answers: Any
+    request: Any
+    response: Any
+    owing: Signal
+
+    def __init__(self, params: FabricParams) -> None:
+        self.params, tile = params, tile_ports(params)
+        super().__init__(
+            {
+                "asks": In(axi_stream(bus_bytes(width_of(REQUEST)))),
+                "answers": Out(axi_stream(bus_bytes(params.payload_bits), last=True)),
+                "request": tile["request"].flip(),
+                "response": tile["response"].flip(),
+                "owing": Out(1),
+            }
+        )
+
+    def elaborate(self, platform: Any) -> Module:
+        m, p = Module(), self.params
+        waiting = receive(m, "requests", self.asks, width_of(REQUEST))
+        request, word = view(REQUEST, waiting.r_data), self.response
+        last = word.index == p.chunk_size - 1
+        leaving = transmit(m, "responses", self.answers, word.valid, word.word, last)
+        owed = Signal(range(p.slots + _QUEUED))
+        m.d.sync += owed.eq(owed + passes(self.asks) - (passes(self.answers) & self.answers.tlast))
+        m.d.comb += [
+            self.request.valid.eq(waiting.r_rdy),
+            self.request.address.eq(request.address),
+            self.request.group.eq(request.group),
+            waiting.r_en.eq(self.request.ready),
+            word.ready.eq(leaving.w_rdy),
+            self.owing.eq(owed != 0),
+        ]
+        return m
 
 
 class FabricAxi(AxiTop):
@@ -48,34 +89,21 @@ class FabricAxi(AxiTop):
         per_tile = ("requests", "responses", "reads", "merged", "discarded")
         registers = self.begin(m, **dict.fromkeys(per_tile, nodes))
         ports = add_memory_ports(m, self, registers, "fabric", writes=False)
-        for node, port in enumerate(ports):
-            wiring.connect(m, getattr(self.core, f"tile{node}").memory, port.memory)
-        busy = Cat(self._streams(m, registers, node) for node in range(nodes))
-        m.d.sync += registers.status.busy.eq(busy.any())
+        streams = [TileStreams(self.params) for _ in range(nodes)]
+        for node, (port, ends) in enumerate(zip(ports, streams, strict=True)):
+            tile = getattr(self.core, f"tile{node}")
+            m.submodules[f"streams{node}"] = Shared("fabric_axi_streams", ends)
+            expose(m, getattr(self, f"s_axis_request{node}"), ends.asks)
+            expose(m, getattr(self, f"m_axis_response{node}"), ends.answers)
+            wiring.connect(m, tile.memory, port.memory)
+            wiring.connect(m, tile.request, ends.request)
+            wiring.connect(m, tile.response, ends.response)
+            m.d.comb += [
+                registers.requests[node].eq(passes(ends.asks)),
+                registers.responses[node].eq(passes(ends.answers) & ends.answers.tlast),
+                registers.merged[node].eq(tile.merged),
+                registers.discarded[node].eq(tile.discarded),
+            ]
+        m.d.sync += registers.status.busy.eq(Cat(ends.owing for ends in streams).any())
         latch_error(m, registers, "read_error", Cat(port.read_error for port in ports).any())
         return m
-
-    def _streams(self, m: Module, registers: Any, node: int) -> Value:
-        """Returns whether the tile owes an answer."""
-        p, tile = self.params, getattr(self.core, f"tile{node}")
-        asks = getattr(self, f"s_axis_request{node}")
-        answers = getattr(self, f"m_axis_response{node}")
-        waiting = receive(m, f"requests{node}", asks, width_of(REQUEST))
-        request, word = view(REQUEST, waiting.r_data), tile.response
-        last = word.index == p.chunk_size - 1
-        leaving = transmit(m, f"responses{node}", answers, word.valid, word.word, last)
-        answered = passes(answers) & answers.tlast
-        owed = Signal(range(p.slots + _QUEUED), name=f"owed{node}")
-        m.d.sync += owed.eq(owed + passes(asks) - answered)
-        m.d.comb += [
-            tile.request.valid.eq(waiting.r_rdy),
-            tile.request.address.eq(request.address),
-            tile.request.group.eq(request.group),
-            waiting.r_en.eq(tile.request.ready),
-            word.ready.eq(leaving.w_rdy),
-            registers.requests[node].eq(passes(asks)),
-            registers.responses[node].eq(answered),
-            registers.merged[node].eq(tile.merged),
-            registers.discarded[node].eq(tile.discarded),
-        ]
-        return owed != 0
