@@ -32,7 +32,7 @@ class Target:
     free: tuple[str, ...]
 
     def count(self, cells: Mapping[str, int]) -> Resources:
-        used = dict.fromkeys(("luts", "lut_rams", "ffs", "brams", "urams", "dsps"), 0.0)
+        used: dict[str, float] = dict.fromkeys(Resources.__annotations__, 0.0)
         for cell, number in cells.items():
             if cell in self.costs:
                 resource, each = self.costs[cell]

@@ -109,7 +109,7 @@ class Column(wiring.Component):
         m.d.comb += [
             inbox.w_en.eq(self.arrival.valid & (tag.kind == PART)),
             inbox.w_data.eq(Cat(tag.slot[: len(part.slot)], tag.parts, flit.payload, flit.tail)),
-            self.has_room.eq(inbox.level + inbox.w_en < INBOX_FLITS),
+            self.has_room.eq(inbox.w_level + inbox.w_en < INBOX_FLITS),
             root.part.valid.eq(inbox.r_rdy),
             part.eq(inbox.r_data),
             inbox.r_en.eq(root.part.ready),

@@ -65,7 +65,7 @@ def unicast(pool: Pool, dest: int, flags: int, tag: int) -> int:
     handle = pool.free[pool.free[0] & 0xFFFFFF] & 0xFFFFFF
     pool.free[0] -= 1
     pool.tags[handle] = tag
-    return handle << HANDLE_SHIFT | flags | dest << DEST_SHIFT
+    return handle << HANDLE_SHIFT | flags | dest << DEST_SHIFT  # type: ignore
 
 
 @fragment

@@ -216,7 +216,7 @@ def _make_moves(net: Network, count: int) -> None:
         net.arriving[arriving & INDEX] = net.ejected[ejected & INDEX] = leaving
         arriving += output != LOCAL
         ejected += output == LOCAL
-        net.sent[kind_of(flit), way_out] += 1
+        net.sent[kind_of(flit), way_out] += 1  # type: ignore
     for i in range(state.injected):
         net.arriving[arriving + i & INDEX] = net.injected[i]
     state.arriving, state.crediting, state.ejected = arriving + state.injected, crediting, ejected

@@ -59,7 +59,7 @@ class MeshkvBench(MachineBench):
         self.memories.before(self.session, self.nodes, self.to_tiles, self.from_tiles)
         self.swap[:] = c.propose, c.block_a, c.tile_a, c.block_b, c.tile_b, c.commit
         self.outputs["swap_accepted"] = c.accepted
-        self.outputs["busy"] = columns["working"].any() or columns["unstored"].any()
+        self.outputs["busy"] = bool(columns["working"].any() or columns["unstored"].any())
 
         sending = (columns["next"] != columns["end"]) & (columns["command_valid"] != 0)
         self.to_columns[:, 0], self.to_columns[:, 1] = columns["result_ready"], sending
