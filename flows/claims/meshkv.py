@@ -160,7 +160,8 @@ def _ablations(runs: Runs) -> Iterator[Claim]:
     nothing = "LLaMA-2-7B's heads share nothing, so Mare has nothing to merge; see Mistral's plot."
     reasons = {
         "no Mare": nothing,
-        "no prefetch": "Here one chunk is then in flight, and each waits a whole round trip.",
+        "no prefetch": "One chunk in flight at each of 64 tiles still keeps the eight homes of a "
+        "column busy. Prefetch matters once multicast lifts that limit; see Mistral's plot.",
         "no bloom": "A filter in front of an exact table spares lookups and changes no flit.",
     }
     for name, reported in figures.PAPER_ABLATIONS.items():
