@@ -125,7 +125,7 @@ def test_a_failed_end_to_end_check_fails_the_run(toy):
 )
 def test_a_simulator_that_stops_is_reported(toy, tmp_path, monkeypatch, action, said):
     monkeypatch.setenv("KVLOOM_SIM_TIMEOUT", "3")
-    trap = f"initial begin : trap reg n; #400 {action} end\nendmodule"
+    trap = f"initial begin : trap reg n; #405 {action} end\nendmodule"
     result = cosim(toy, rtl=edited(toy, tmp_path, ("toy.v", "endmodule", trap)), simulator="icarus")
     assert result.cycles == 39
     assert said in result.failure

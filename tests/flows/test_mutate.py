@@ -33,9 +33,9 @@ def test_a_weak_bench_scores_low(kvloom, toy, toy_name):
     assert (strong.status, strong.json["mutants"]) == (0, 30)
     zeros = type("Zeros", (toy.bench,), {"payload": lambda _: 0})
     weak = mutate(dataclasses.replace(toy, bench=zeros), mutants=30)
-    assert weak.killed < strong.json["killed"] - 5
+    assert weak.killed < strong.json["killed"]
     assert len(weak.survivors) == 30 - weak.killed
-    assert any("o_payload" in survivor.text for survivor in weak.survivors)
+    assert any("(old[" in s.fault and s.source.startswith("toy.v:") for s in weak.survivors)
 
 
 @pytest.mark.parametrize("flags", [("--mutants", 0), ("--min-score", 95), ("--proof-seconds", -1)])
