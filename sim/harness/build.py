@@ -22,6 +22,8 @@ from kvloom.spec.files import cache_dir
 from kvloom.spec.tools import Program, excerpt, require_tool, run_command
 
 SIMULATORS = {"verilator": "verilator", "icarus": "iverilog"}
+# Inlined into every tile, this many arithmetic units make more C++ than compiles in useful time.
+_MANY_UNITS = 64
 _VERILATE = (
     *("--cc", "--exe", "--vpi", "--assert", "--no-timing", "--prefix", "Vtop", "-o", "simulator"),
     *("--timescale", "1ns/1ps", "--expand-limit", "4", "--error-limit", "100000"),
@@ -163,8 +165,12 @@ def _share_code(rtl: Rtl, work: Path) -> tuple[str, ...]:
         checks = checks.replace(b"(posedge clk) if (!rst)", b"(posedge clk, posedge rst) if (!rst)")
         (work / "rtl" / name).write_bytes(logic + guard + checks)
     rules = "".join(f'public_flat_rd -module "{module}" -port "*"\n' for module in repeated)
+    flags = ("repeated.vlt", "-fno-dfg", "-fno-table", "-fno-expand")
+    if len(instances) - rtl.sources.get(f"{rtl.top}.v", b"").count(b".clk(clk)") > _MANY_UNITS:
+        rules += "".join(f'no_inline -module "{module}"\n' for module in repeated)
+        flags += ("-fno-gate",)
     (work / "repeated.vlt").write_text(f"`verilator_config\n{rules}", encoding="utf-8")
-    return "repeated.vlt", "-fno-dfg", "-fno-table", "-fno-expand"
+    return flags
 
 
 def _optimisation(work: Path) -> str:
