@@ -16,7 +16,7 @@ from kvloom.spec.install import Bundle
 
 @dataclass(frozen=True)
 class Tool:
-    """A program, the oldest version that works, and the bundle that brings it.
+    """A program, the oldest version that is accepted, and the bundle that brings it.
 
     ``names`` are its spellings, best first. ``helpers`` must be on PATH with it.
     """

@@ -66,7 +66,7 @@ class Session(Engine):
                 self._process = subprocess.Popen(
                     [*build.command, *plusargs],
                     cwd=folder,
-                    env=_environment(build, shared),
+                    env=_environment(shared),
                     pass_fds=shared,
                     stdin=subprocess.DEVNULL,
                     stdout=self._log,
@@ -171,6 +171,6 @@ def cocotb_environment(top: str, module: str) -> dict[str, str]:
     }
 
 
-def _environment(build: Build, descriptors: Sequence[int]) -> dict[str, str]:
+def _environment(descriptors: Sequence[int]) -> dict[str, str]:
     player = {"KVLOOM_PLAYER": " ".join(map(str, descriptors))}
     return cocotb_environment(TOP, f"{__package__}.player") | player
