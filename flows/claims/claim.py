@@ -31,6 +31,7 @@ class Claim:
         origin: Where the timings come from: ``cycle-level``, ``roofline``, ``measured`` ...
         assumption: A setting that the paper does not state and the figure depends on.
         reason: Why the figures differ; shown only when they do.
+        at_least: The paper's figure is a floor, which is met or not.
     """
 
     paper: str
@@ -42,10 +43,12 @@ class Claim:
     origin: str
     assumption: str = ""
     reason: str = ""
+    at_least: bool = False
 
     @property
     def verdict(self) -> str:
-        if not abs(self.measured - self.reported) <= TOLERANCE * abs(self.reported):
+        close = abs(self.measured - self.reported) <= TOLERANCE * abs(self.reported)
+        if not (self.measured >= self.reported if self.at_least else close):
             return "not reproduced"
         return "reproduced under an assumption" if self.assumption else "reproduced"
 

@@ -150,8 +150,8 @@ def _speed(runs: Runs) -> Iterator[Claim]:
         runs(LLAMA, LONG, 1, "meshkv").mac_busy_while_fed,
         "share",
         f"LLaMA-2-7B, {runs.tokens(LONG)} tokens, batch 1",
-        reason="The claim is a floor. The multipliers idle only while a later chunk has come "
-        "before an earlier one.",
+        reason="The multipliers idle while a later chunk has come before an earlier one.",
+        at_least=True,
     )
 
 
