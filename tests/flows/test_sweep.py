@@ -9,6 +9,7 @@ import sys
 import time
 from contextlib import ExitStack
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
@@ -65,9 +66,17 @@ def own_scheduler(tmp_path):
         yield json.loads(file.read_text())["address"]
 
 
+def sweep(*flags):
+    """In a process of its own, as users run it: Dask does not survive in an xdist worker."""
+    command = [sys.executable, "-m", "kvloom.cli", "sweep", "grid.toml", *flags]
+    done = subprocess.run(command, capture_output=True, text=True)
+    data = json.loads(done.stdout) if "--json" in flags else None
+    return SimpleNamespace(status=done.returncode, out=done.stdout, json=data)
+
+
 def test_one_table_wherever_it_runs_and_a_bad_point_stops_nothing(kvloom, own_scheduler):
     Path("grid.toml").write_text(GRID.replace("[1, 2]\nrate", "[1, 2, 0]\nrate"))
-    ran = kvloom("sweep", "grid.toml", "--workers", "1", "--json")
+    ran = sweep("--workers", "1", "--json")
     assert (ran.status, ran.json["points"], ran.json["failed"]) == (1, 18, 6)
     rows = rows_of(ran.json["table"])
     assert [bool(row["error"]) for row in rows] == [False] * 12 + [True] * 6
@@ -82,14 +91,12 @@ def test_one_table_wherever_it_runs_and_a_bad_point_stops_nothing(kvloom, own_sc
         ".svg",
     }
 
-    outside = kvloom("sweep", "grid.toml", "--scheduler", own_scheduler, "--out", "far", "--json")
+    outside = sweep("--scheduler", own_scheduler, "--out", "far", "--json")
     assert rows_of(outside.json["table"]) == rows
-    again = kvloom("sweep", "grid.toml")
+    again = sweep()
     assert "6 failed, 12 already done" in again.out
     assert rows_of(ran.json["table"]) == rows
-    other = kvloom(
-        "sweep", "grid.toml", "--scheduler", own_scheduler, "--set", "cycles=301", "--json"
-    )
+    other = sweep("--scheduler", own_scheduler, "--set", "cycles=301", "--json")
     assert other.json["reused"] == 0
 
 
@@ -101,7 +108,12 @@ def test_a_killed_worker_and_an_interruption_lose_nothing(kvloom, tmp_path):
     journal = tmp_path / "build" / "sweep" / "journal.jsonl"
     command = [sys.executable, "-m", "kvloom.cli", "sweep", "grid.toml", "--workers", "2"]
     with subprocess.Popen(
-        command, start_new_session=True, stderr=subprocess.PIPE, text=True
+        command,
+        start_new_session=True,
+        stderr=subprocess.PIPE,
+        text=True,
+        # A shell starts a background job with Ctrl-C ignored, and children inherit that.
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.default_int_handler),
     ) as run:
         try:
             wait_for(lambda: read_journal(journal) or run.poll() is not None)
