@@ -36,8 +36,11 @@ module bench;
   initial begin
     wait (tx === 1) read_line;
     rx = 0;
-    #(BIT_NS) rx = 1;
-    read_line;
+    // A short test answers before the key's first bit has ended, so listen meanwhile.
+    fork
+      #(BIT_NS) rx = 1;
+      begin read_line; end
+    join
     $finish;
   end
 
