@@ -8,7 +8,8 @@ from vcd import VCDWriter
 
 from kvloom.sim.proofs.circuit import Circuit
 from kvloom.sim.proofs.solver import Run
-from kvloom.sim.trace.write import PERIOD_NS, TRACE_FORMAT
+from kvloom.sim.trace.header import TRACE_FORMAT
+from kvloom.sim.trace.write import PERIOD_NS
 from kvloom.spec.files import replacing
 
 _HIDDEN = re.compile(r"(^|\.)(_\d+|clk)$|kvloom_check|\$")

@@ -15,11 +15,11 @@ from numpy.typing import NDArray
 from vcd import VCDWriter
 
 from kvloom.sim.frame import Frame
+from kvloom.sim.trace.header import TRACE_FORMAT
 from kvloom.spec.files import replacing
 
 PERIOD_NS = 10
 WINDOW_CYCLES = 500
-TRACE_FORMAT = 1
 
 
 class Stretch(NamedTuple):
