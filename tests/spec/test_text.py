@@ -29,7 +29,7 @@ def test_every_way_of_saving_gives_the_same_text(tmp_path, encoding, newline, pa
         (b"\n<!DOCTYPE HTML>\n<title>404</title>", "HTML page"),
         (b"PK\x03\x04\x00", "spreadsheet"),
         (bytes(range(256)), "binary file"),
-        (gzip.compress(b"abc" * 999)[:-12], "cut-off gzip"),
+        (gzip.compress(b"abc" * 999, mtime=0)[:-12], "cut-off gzip"),
     ],
 )
 def test_a_wrong_file_is_named_for_what_it_is(tmp_path, data, named):
