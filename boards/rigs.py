@@ -11,8 +11,8 @@ from kvloom.hw.axi.meshkv import MeshkvAxi
 from kvloom.hw.axi.ram import AxiRam
 from kvloom.hw.axi.top import written_elsewhere
 from kvloom.hw.hierarchy import flat_ports
+from kvloom.hw.interfaces import view
 from kvloom.hw.logic import following
-from kvloom.hw.meshkv.streams import view
 from kvloom.hw.pim.bank import Bank
 from kvloom.spec.axi import RESULT_HEADER, bus_bytes
 from kvloom.spec.build import MeshkvBoardParams, PimBoardParams

@@ -76,11 +76,7 @@ def place_and_route(netlist: Netlist, ports: tuple[Port, ...], mhz: float, seed:
         (folder / "block.v").write_bytes((netlist.folder / "netlist.v").read_bytes())
         with progress.task(f"placing and routing {netlist.top}"):
             yosys.run("-q", "-p", script, cwd=folder)
-            files = ("--json", "shell.json", "--report", "report.json")
-            done = nextpnr.run(*flags, *files, cwd=folder, check=False)
-        (folder / "nextpnr.log").write_text(done.stdout, encoding="utf-8")
-        if done.returncode and not _NO_ROOM.search(done.stdout):
-            raise ToolError(f"nextpnr failed:\n{excerpt(done.stdout)}")
+            run_nextpnr(folder, *flags, "--json", "shell.json")
         for name in ("block.v", "shell.json"):
             (folder / name).unlink()
 
@@ -90,6 +86,15 @@ def place_and_route(netlist: Netlist, ports: tuple[Port, ...], mhz: float, seed:
     if not report.exists():
         return Timing(None, (), log)
     return Timing(*read_report(report), log)
+
+
+def run_nextpnr(folder: Path, *flags: str) -> bool:
+    """Leave ``nextpnr.log`` in ``folder`` and, if the design fits, ``report.json``."""
+    files = ("--log", "nextpnr.log", "--report", "report.json")
+    done = require_tool("nextpnr-ecp5").run(*flags, *files, cwd=folder, check=False)
+    if done.returncode and not _NO_ROOM.search(done.stdout):
+        raise ToolError(f"nextpnr failed:\n{excerpt(done.stdout)}")
+    return not done.returncode
 
 
 def read_report(path: Path) -> tuple[float, tuple[str, ...]]:

@@ -11,10 +11,10 @@ from amaranth.lib.memory import Memory
 from amaranth.lib.wiring import In, Out
 
 from kvloom.boards.uart import Transmitter
+from kvloom.hw.interfaces import fires, handshake
 from kvloom.hw.logic import named
-from kvloom.hw.meshkv.streams import fires, handshake
 from kvloom.hw.pim.words import strobe
-from kvloom.spec.noc import bits_for
+from kvloom.spec.fields import bits_for
 
 _COUNT_BITS = 20
 _RESET_CYCLES = 7

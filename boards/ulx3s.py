@@ -21,19 +21,17 @@ from amaranth.lib import io
 from amaranth.lib.cdc import ResetSynchronizer
 from amaranth_boards.ulx3s import ULX3S_85F_Platform
 
-from kvloom.boards.routing import DEVICE, read_report
+from kvloom.boards.routing import DEVICE, read_report, run_nextpnr
 from kvloom.boards.targets import ECP5, Resources
 from kvloom.spec import progress
 from kvloom.spec.build import OSCILLATOR_MHZ
 from kvloom.spec.cache import cached_folder, digest
-from kvloom.spec.errors import ToolError
-from kvloom.spec.tools import excerpt, require_tool
+from kvloom.spec.tools import require_tool
 
 TOP = "top"
 _VCO_MHZ = 600
 _IN, _OUT = io.Direction.Input, io.Direction.Output
 _OUTSIDE_THE_FABRIC = ("EHXPLLL", "IB", "OB", "OBZ", "TRELLIS_IO", "$scopeinfo")
-_NO_ROOM = re.compile(r"Unable to (place|find legal)|no BELs remaining|Failed to (expand|route)")
 
 
 class Top(Elaboratable):
@@ -131,17 +129,15 @@ def make_bitstream(files: Mapping[str, str], seed: int) -> Routed:
 
     pins = files[f"{TOP}.lpf"]
     flags = (*DEVICE, "--seed", str(seed), "--timing-allow-fail", "--json", "design.json")
-    flags += ("--lpf", "pins.lpf", "--textcfg", "design.config", "--report", "report.json")
+    flags += ("--lpf", "pins.lpf", "--textcfg", "design.config")
 
     def route(folder: Path) -> None:
         (folder / "pins.lpf").write_text(pins, encoding="utf-8")
         for name in ("design.json", "yosys.log"):
             (folder / name).write_bytes((mapped / name).read_bytes())
         with progress.task("placing and routing (minutes)"):
-            done = nextpnr.run(*flags, "--log", "nextpnr.log", cwd=folder, check=False)
-        if done.returncode and not _NO_ROOM.search(done.stdout):
-            raise ToolError(f"nextpnr failed:\n{excerpt(done.stdout)}")
-        if not done.returncode:
+            fits = run_nextpnr(folder, *flags)
+        if fits:
             ecppack.run("--compress", "design.config", f"{TOP}.bit", cwd=folder)
         for name in ("design.json", "design.config"):
             (folder / name).unlink(missing_ok=True)

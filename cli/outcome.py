@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from rich.console import RenderableType
@@ -50,3 +51,7 @@ def facts(*rows: tuple[str, object] | tuple[str, object, str]) -> Table:
     """A two-column table from ``(name, value)`` or ``(name, value, unit)``."""
     lines = ((name, " ".join([cell(value).plain, *unit])) for name, value, *unit in rows)
     return table(("", ""), lines)
+
+
+def footer(notes: Iterable[str] = (), files: Iterable[Path] = ()) -> list[str]:
+    return [*(f"note: {note}" for note in notes), *(f"wrote {path}" for path in files)]

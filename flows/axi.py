@@ -9,15 +9,15 @@ from typing import Any
 from kvloom.flows import bundle
 from kvloom.flows.designs import find_design
 from kvloom.flows.designs.design import Design
-from kvloom.flows.texts import render
+from kvloom.flows.rendering import render
 from kvloom.hw.axi.ports import Bus, buses_of
 from kvloom.hw.axi.top import AxiTop
 from kvloom.hw.verilog.emit import Verilog, emit
 from kvloom.spec import progress
 from kvloom.spec.axi import HostView
 from kvloom.spec.errors import InputError
+from kvloom.spec.fields import shift_of
 from kvloom.spec.files import write_text
-from kvloom.spec.noc import shift_of
 from kvloom.spec.params import Params
 
 AXI_DESIGNS = ("fabric", "meshkv", "pim-channel")

@@ -18,8 +18,8 @@ from kvloom.hw.verilog.emit import emit
 from kvloom.sim.board import Transcript, simulate_board
 from kvloom.spec.axi import chunk_bytes
 from kvloom.spec.build import MeshkvBoardParams, find_board
-from kvloom.spec.files import replacing, write_text
-from kvloom.spec.noc import pack
+from kvloom.spec.fields import pack
+from kvloom.spec.files import copy_file, write_text
 from kvloom.spec.params import Params
 
 
@@ -93,7 +93,7 @@ def build(
 
     routed = make_bitstream(files, seed)
     for log in routed.folder.glob("*.log"):
-        _copy(log, out / board / log.name)
+        copy_file(log, out / board / log.name)
     result = replace(
         result, resources=routed.used, fmax_mhz=routed.fmax_mhz, critical_path=routed.critical_path
     )
@@ -108,14 +108,14 @@ def build(
             "Try another --seed, smaller parameters or a lower clock_mhz."
         )
     else:
-        return replace(result, bitstream=_copy(routed.folder / f"{TOP}.bit", bitstream))
+        return replace(result, bitstream=copy_file(routed.folder / f"{TOP}.bit", bitstream))
     return replace(result, problem=problem)
 
 
 def board_sources(board: str, params: Any) -> tuple[dict[str, str], Vectors]:
     """A ULX3S's Verilog and pin constraints by file name, and the vectors in its ROMs."""
     design, _ = resolve(find_board(board).design)
-    own = design.params.of(params.model_dump(include=set(design.params.model_fields)))
+    own = params.part(design.params)
     if isinstance(params, MeshkvBoardParams):
         vectors = attention_vectors(own, seed=1)
         core = verilog_of(design, own)
@@ -129,9 +129,3 @@ def board_sources(board: str, params: Any) -> tuple[dict[str, str], Vectors]:
         rig, files = PimRig(params, vectors, core.top), bundle.sources(core)
     tested = emit(rig, "rig")
     return files | bundle.sources(tested) | board_files(tested.top, params.clock_mhz), vectors
-
-
-def _copy(source: Path, destination: Path) -> Path:
-    with replacing(destination) as scratch:
-        scratch.write_bytes(source.read_bytes())
-    return destination

@@ -1,7 +1,5 @@
 """What ``papi`` and ``serve`` share: fitting requests to a system, and describing a run."""
 
-import csv
-import io
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -16,7 +14,7 @@ from kvloom.model.papi.record import Run
 from kvloom.model.papi.system import System, size_text
 from kvloom.model.workload.requests import Requests
 from kvloom.spec.errors import InputError
-from kvloom.spec.files import write_text
+from kvloom.spec.files import write_csv
 from kvloom.spec.papi import DecodeParams
 
 REQUESTS_FORMAT = 1
@@ -114,8 +112,5 @@ def write_requests(path: Path, requests: Requests, columns: Mapping[str, NDArray
     rows = [(row, "completed", *values) for row, *values in served]
     for reason, refused in requests.left_out.items():
         rows += [(row, reason, *[""] * len(columns)) for row in refused.tolist()]
-    text = io.StringIO()
-    writer = csv.writer(text, lineterminator="\n")
-    writer.writerow(["request", "status", *columns, "format_version"])
-    writer.writerows((*row, REQUESTS_FORMAT) for row in sorted(rows))
-    return write_text(path, text.getvalue())
+    header = ["request", "status", *columns, "format_version"]
+    return write_csv(path, header, ((*row, REQUESTS_FORMAT) for row in sorted(rows)))

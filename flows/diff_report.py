@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from kvloom.flows.diff_result import DiffResult, Wave, describe
-from kvloom.flows.pages import write_page
+from kvloom.flows.rendering import write_page
 from kvloom.spec.diff import DiffParams, excerpt, format_time
 
 LISTED = 2000

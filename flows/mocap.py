@@ -1,7 +1,5 @@
 """``kvloom mocap``: plan and run prefill on a wafer."""
 
-import csv
-import io
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -19,10 +17,11 @@ from kvloom.model.wafer.layout import Link, Wafer
 from kvloom.model.workload.arrivals import with_arrivals
 from kvloom.model.workload.requests import Requests
 from kvloom.spec.errors import InputError
-from kvloom.spec.files import write_text
+from kvloom.spec.files import write_csv
 from kvloom.spec.mocap import MAX_LENGTH, MocapParams, WaferParams
 from kvloom.spec.results import UNLISTED
 
+PREFILL_FORMAT = 1
 _OVERLOADED = 0.95
 """A load is reported as too high if requests complete at less than this share of their rate."""
 
@@ -199,8 +198,6 @@ def _write_requests(requests: Requests, prefill: Prefill, out: Path) -> Path:
         "start_s": prefill.start_s,
         "finish_s": prefill.finish_s,
     }
-    text = io.StringIO()
-    writer = csv.writer(text, lineterminator="\n")
-    writer.writerow(columns)
-    writer.writerows(zip(*(column.tolist() for column in columns.values()), strict=True))
-    return write_text(out / "prefill.csv", text.getvalue())
+    rows = zip(*(column.tolist() for column in columns.values()), strict=True)
+    header = [*columns, "format_version"]
+    return write_csv(out / "prefill.csv", header, ((*row, PREFILL_FORMAT) for row in rows))

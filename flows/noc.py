@@ -1,11 +1,9 @@
 """``kvloom noc``: the golden mesh under synthetic or recorded traffic."""
 
-import csv
-import io
 import re
 import time
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import asdict, astuple, dataclass, field, replace
 from pathlib import Path
 
 from kvloom.flows.plots import figure
@@ -20,7 +18,7 @@ from kvloom.model.noc.traffic import (
 )
 from kvloom.spec import progress
 from kvloom.spec.errors import InputError
-from kvloom.spec.files import write_text
+from kvloom.spec.files import write_csv
 from kvloom.spec.params import Size
 from kvloom.spec.table import read_table
 from kvloom.spec.traffic import MAX_PACKET_FLITS, SOAK_CYCLES, NocParams
@@ -218,10 +216,8 @@ def _soak(params: NocParams, seed: int) -> tuple[Point, Audit]:
 
 
 def _write_curve(params: NocParams, points: Sequence[Point], out: Path) -> list[Path]:
-    text = io.StringIO()
-    writer = csv.DictWriter(text, [*asdict(points[0]), "format_version"], lineterminator="\n")
-    writer.writeheader()
-    writer.writerows(asdict(point) | {"format_version": CURVE_FORMAT} for point in points)
+    rows = ((*astuple(point), CURVE_FORMAT) for point in points)
+    table = write_csv(out / "curve.csv", [*asdict(points[0]), "format_version"], rows)
     offered = [point.offered for point in points]
     with figure(out / "curve.png", columns=2, size=(8, 3.2)) as (latency, accepted):
         latency.semilogy(offered, [point.latency_cycles for point in points], "o-")
@@ -230,4 +226,4 @@ def _write_curve(params: NocParams, points: Sequence[Point], out: Path) -> list[
         accepted.set(ylabel="accepted (flits/node/cycle)")
         for axes in (latency, accepted):
             axes.set(xlabel="offered (flits/node/cycle)")
-    return [write_text(out / "curve.csv", text.getvalue()), out / "curve.png"]
+    return [table, out / "curve.png"]

@@ -49,9 +49,13 @@ def describe_params(
     for key, detail in details.items():
         lines += ["", *(f"# {line}" for line in textwrap.wrap(detail.description, 98))]
         lines.append(f"# {_summary(detail)}")
-        # TOML has no null, so a parameter with no value stays a comment.
-        unset = values[key] is None
-        lines.append(f"# {key} =" if unset else f"{key} = {_literal(values[key])}")
+        if values[key] is None:  # TOML has no null.
+            lines.append(f"# {key} =")
+        elif key in params.DERIVED and key not in (given or {}):
+            lines.append("# Left unset, it follows the model or the other parameters.")
+            lines.append(f"# {key} = {_literal(values[key])}")
+        else:
+            lines.append(f"{key} = {_literal(values[key])}")
     return ParamsResult(name, values, details, "\n".join(lines))
 
 

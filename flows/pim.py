@@ -1,6 +1,5 @@
 """One kernel on one PIM stack, command by command."""
 
-import csv
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -8,7 +7,7 @@ from kvloom.model.pim.area import channel_of
 from kvloom.model.pim.checker import Violation, check_commands
 from kvloom.model.pim.records import Records
 from kvloom.model.pim.stack import StackRun, attention, gemv
-from kvloom.spec.files import replacing
+from kvloom.spec.files import write_csv
 from kvloom.spec.pim.commands import Kind
 from kvloom.spec.pim.stack import PimParams
 
@@ -52,10 +51,6 @@ def pim(params: PimParams, *, seed: int = 1, out: Path | None = None) -> PimResu
 
 def _write_trace(path: Path, commands: Records) -> Path:
     names = {kind.value: kind.name for kind in Kind}
-    with replacing(path) as scratch, scratch.open("w", newline="", encoding="utf-8") as file:
-        writer = csv.writer(file, lineterminator="\n")
-        writer.writerow(["cycle", "command", *_TRACE_FIELDS, "format_version"])
-        for command in commands[["cycle", "kind", *_TRACE_FIELDS]]:
-            cycle, kind, *fields = command.item()
-            writer.writerow([cycle, names[kind], *fields, TRACE_FORMAT])
-    return path
+    chosen = (command.item() for command in commands[["cycle", "kind", *_TRACE_FIELDS]])
+    rows = ((cycle, names[kind], *fields, TRACE_FORMAT) for cycle, kind, *fields in chosen)
+    return write_csv(path, ["cycle", "command", *_TRACE_FIELDS, "format_version"], rows)

@@ -1,6 +1,6 @@
 """One look for every plot, drawn without a display and saved whole."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -42,3 +42,13 @@ def figure(
             with replacing(path) as scratch:
                 unstamped = {"Date": None} if path.suffix == ".svg" else {"Software": None}
                 canvas.savefig(scratch, metadata=unstamped)
+
+
+def grouped_bars(axes: Any, groups: Sequence[str], series: Mapping[str, Sequence[float]]) -> None:
+    """A bar for each series in each group."""
+    width = 0.8 / len(series)
+    for i, (name, values) in enumerate(series.items()):
+        places = [group + (i + 0.5) * width - 0.4 for group in range(len(groups))]
+        axes.bar(places, values, width, label=name)
+    axes.set_xticks(range(len(groups)), groups)
+    axes.grid(visible=False, axis="x")

@@ -1,6 +1,5 @@
 """``kvloom reproduce``: each paper's numeric claims beside the figures that kvloom computes."""
 
-import difflib
 import importlib
 import json
 import tempfile
@@ -12,7 +11,7 @@ from typing import Any
 from kvloom import __version__
 from kvloom.flows.claims.claim import Claim, Setting, Study
 from kvloom.flows.claims.report import VERDICTS, write_html, write_markdown
-from kvloom.spec.errors import InputError
+from kvloom.spec.errors import InputError, hint
 from kvloom.spec.files import write_text
 from kvloom.spec.meshkv import MeshkvParams
 from kvloom.spec.mocap import PrefillParams
@@ -67,9 +66,8 @@ def reproduce(
     overrides = dict(overrides or {})
     known = {name for p in papers for params in _PARAMS[p] for name in params.model_fields}
     for name in sorted(overrides.keys() - known):
-        close = difflib.get_close_matches(name, known, n=1)
-        hint = f"did you mean {close[0]}?" if close else f"see `kvloom params {papers[0]}`"
-        raise InputError(f"unknown parameter {name!r} for {', '.join(papers)}; {hint}")
+        remedy = hint(name, known, f"see `kvloom params {papers[0]}`")
+        raise InputError(f"unknown parameter {name!r} for {', '.join(papers)}; {remedy}")
 
     with tempfile.TemporaryDirectory() as scratch:
         setting = Setting(out or Path(scratch), full, seed, overrides)

@@ -9,10 +9,9 @@ from kvloom.flows.designs.design import Design
 from kvloom.flows.models import load_model
 from kvloom.spec import progress
 from kvloom.spec.errors import InputError
+from kvloom.spec.fabric import MODEL_SHAPE
 from kvloom.spec.manifest import Manifest
 from kvloom.spec.params import Params
-
-_FROM_MODEL = ("layers", "heads", "kv_heads", "head_dim")
 
 
 def resolve(
@@ -49,7 +48,7 @@ def _recorded(design: Design[Any], rtl: Path) -> dict[str, Any]:
 
 def _shape(design: Design[Any], model: str) -> dict[str, Any]:
     shape = load_model(model)
-    names = [name for name in _FROM_MODEL if name in design.params.model_fields]
+    names = [name for name in MODEL_SHAPE if name in design.params.model_fields]
     if not names:
         progress.note(f"{design.name} is the same for every model, so --model changes nothing.")
     elif shape.mla:

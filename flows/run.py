@@ -41,7 +41,7 @@ def run(
 ) -> RunResult:
     """Generate the fabric for a model and co-simulate the start of a decode step."""
     params, windows, notes = fit_model(params, params.model, params.window)
-    hardware = FabricParams.of(params.model_dump(include=set(FabricParams.model_fields)))
+    hardware = params.part(FabricParams)
     bench = FabricBench(hardware, seed, windows)
     result = cosim(
         "fabric",

@@ -15,8 +15,8 @@ from kvloom.model.pim.records import COMMAND_TYPE, Record, pack_lanes
 from kvloom.spec.accelerator import AcceleratorParams
 from kvloom.spec.axi import bus_bytes
 from kvloom.spec.errors import InputError, ToolError
+from kvloom.spec.fields import pack
 from kvloom.spec.fp import FP16
-from kvloom.spec.noc import pack
 from kvloom.spec.pim.bank import MAC_SPACING, BankParams
 from kvloom.spec.pim.commands import Kind
 

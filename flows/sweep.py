@@ -1,6 +1,5 @@
 """``kvloom sweep``: one command over a grid of flags, on Dask."""
 
-import difflib
 import importlib.util
 import os
 from collections import Counter
@@ -18,7 +17,7 @@ from kvloom.flows.sweeps.point import Job, Record, key_of
 from kvloom.flows.sweeps.summary import Row, as_row, summarise
 from kvloom.flows.sweeps.tables import write_table
 from kvloom.spec import progress
-from kvloom.spec.errors import InputError, ToolError
+from kvloom.spec.errors import InputError, ToolError, hint
 from kvloom.spec.extras import install_command
 from kvloom.spec.results import UNLISTED
 from kvloom.spec.sweep import COMMANDS, SEED, SweepParams
@@ -103,9 +102,7 @@ def _check_names(params: SweepParams, command: Command, points: Sequence[Row]) -
 def _require(names: Collection[str], known: Collection[str], what: str) -> None:
     for name in names:
         if name not in known:
-            close = difflib.get_close_matches(name, known, n=1)
-            hint = f"did you mean {close[0]}?" if close else f"known: {', '.join(sorted(known))}"
-            raise InputError(f"{name!r} is not {what}; {hint}")
+            raise InputError(f"{name!r} is not {what}; {hint(name, known)}")
 
 
 def _job(params: SweepParams, command: Command, point: Row, *, verify: bool) -> Job | Record:

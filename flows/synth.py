@@ -1,6 +1,5 @@
 """``kvloom synth``: what a design costs on an FPGA, and how fast it clocks."""
 
-import shutil
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass
 from pathlib import Path
@@ -14,7 +13,7 @@ from kvloom.flows.designs.design import Design
 from kvloom.flows.generate import verilog_of
 from kvloom.flows.resolve import resolve
 from kvloom.spec.errors import InputError
-from kvloom.spec.files import replacing, write_text
+from kvloom.spec.files import copy_file, write_text
 from kvloom.spec.manifest import Manifest
 from kvloom.spec.params import Params
 
@@ -31,11 +30,10 @@ class ModuleUse:
 
 
 @dataclass(frozen=True)
-class SynthResult:
+class SynthResult(Resources):
     """Resources of the design alone, without the registers that place and route wraps it in.
 
     Attributes:
-        luts: Logic and the ``lut_rams`` together.
         fmax_mhz: None without place and route.
         problem: Why the design does not fit ``device``, or by how much it misses timing.
         netlist: A folder for ``cosim --rtl``; None if it has a block RAM, which has no model.
@@ -44,12 +42,6 @@ class SynthResult:
     design: str
     target: str
     device: str
-    luts: int
-    lut_rams: int
-    ffs: int
-    brams: float
-    urams: int
-    dsps: int
     capacity: Resources
     fits: bool
     fmax_mhz: float | None
@@ -129,7 +121,7 @@ def _keep_netlist(
         return None
     files = [
         write_text(folder / "cells.v", cell_models(target, cells)),
-        _copy(netlist.folder / "netlist.v", folder / "netlist.v"),
+        copy_file(netlist.folder / "netlist.v", folder / "netlist.v"),
     ]
     parameters, names = params.model_dump(mode="json"), [file.name for file in files]
     Manifest(design=design, top=netlist.top, parameters=parameters, files=names).write(folder)
@@ -138,10 +130,4 @@ def _keep_netlist(
 
 def _keep_logs(netlist: Netlist, timing: Timing | None, out: Path) -> tuple[Path, ...]:
     logs = [netlist.folder / "yosys.log", *([timing.log] if timing else [])]
-    return tuple(_copy(log, out / log.name) for log in logs)
-
-
-def _copy(source: Path, destination: Path) -> Path:
-    with replacing(destination) as scratch:
-        shutil.copyfile(source, scratch)
-    return destination
+    return tuple(copy_file(log, out / log.name) for log in logs)

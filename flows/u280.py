@@ -4,7 +4,7 @@ from pathlib import Path
 
 from kvloom.flows.axi import DEFAULT_PART
 from kvloom.flows.generate import generate
-from kvloom.flows.texts import render
+from kvloom.flows.rendering import render
 from kvloom.spec.accelerator import AcceleratorParams
 from kvloom.spec.axi import bus_bytes, cache_bytes
 from kvloom.spec.build import U280Params
@@ -23,7 +23,7 @@ def write_project(params: U280Params, out: Path) -> tuple[Path, tuple[str, ...]]
             f"this KV cache spans {size / 2**30:.1f} GiB, and the U280's 8 GiB of HBM must hold "
             "commands and results too; lower layers, context or batch"
         )
-    core = AcceleratorParams.of(params.model_dump(include=set(AcceleratorParams.model_fields)))
+    core = params.part(AcceleratorParams)
     axi, tiles = generate("meshkv", core, out=out / "u280" / "rtl").axi, params.mesh.nodes
     assert axi is not None
     values = {

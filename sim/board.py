@@ -1,7 +1,6 @@
 """A board's top level in a simulator, seen only through its pins."""
 
 import re
-import shutil
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -50,7 +49,7 @@ def simulate_board(
             else:
                 flags = ("-g2012", "-s", "bench", "-o", "board")
                 tool.run(*flags, *(f"-Pbench.{each}" for each in settings), "board.v", cwd=work)
-                command = [shutil.which("vvp", path=tool.environment()["PATH"]) or "vvp", "board"]
+                command = [tool.helper("vvp"), "board"]
             done = run_command(command, cwd=work, env=tool.environment(), check=False)
         (folder / "transcript").write_text(done.stdout, encoding="utf-8")
 

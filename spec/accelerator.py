@@ -4,7 +4,8 @@ from typing import Any, Literal
 
 from kvloom.spec.attention import MAX_PARTS, AttentionParams
 from kvloom.spec.fabric import KIND_BITS, TakvParams
-from kvloom.spec.noc import PAPER, Fields, MeshParams, width_of
+from kvloom.spec.fields import Fields, width_of
+from kvloom.spec.noc import PAPER, MeshParams
 from kvloom.spec.params import Count, param
 
 FabricName = Literal["cent", "shared", "takv", "meshkv", "near"]
@@ -60,6 +61,8 @@ to the ``last_`` place. ``local`` skips blocks held elsewhere, ``whole`` fetches
 
 
 class AcceleratorParams(TakvParams, AttentionParams):
+    DERIVED = frozenset({"fabric"}.union(*FABRICS.values()))
+
     fabric: FabricName = param(
         "meshkv", "naming one also sets placement, multicast, dedup and swaps", source=PAPER
     )

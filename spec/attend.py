@@ -6,6 +6,7 @@ from typing import Self
 from pydantic import model_validator
 
 from kvloom.spec.accelerator import AcceleratorParams
+from kvloom.spec.fabric import MODEL_SHAPE
 from kvloom.spec.params import param
 
 ERROR_BOUND = 1e-3
@@ -14,6 +15,8 @@ ERROR_BOUND = 1e-3
 
 class AttendParams(AcceleratorParams):
     """``layers``, ``heads``, ``kv_heads``, ``head_dim`` and ``context`` follow from the input."""
+
+    DERIVED = AcceleratorParams.DERIVED | {*MODEL_SHAPE, "context"}
 
     model: str | None = param(None, "gpt2, a Hugging Face id, or a folder with the weights")
     prompt: str | None = param(None, "the text whose last token is attended for")

@@ -1,6 +1,7 @@
 """The attention datapath: its parameters, number ranges, payload layouts and latencies."""
 
 from kvloom.spec.curves import Scaling, log2_e
+from kvloom.spec.fields import Fields, bits_for
 from kvloom.spec.fp import (
     ADD_LATENCY,
     FORMATS,
@@ -11,7 +12,6 @@ from kvloom.spec.fp import (
     HalfFormatName,
 )
 from kvloom.spec.kv import KvFormat
-from kvloom.spec.noc import Fields, bits_for
 from kvloom.spec.params import param
 
 MAX_CONTEXTS = 8

@@ -7,8 +7,8 @@ from typing import Literal, NamedTuple
 
 from kvloom.spec.accelerator import DESCRIPTOR_TAG, QUERY_TAG, TASK_WORDS, AcceleratorParams
 from kvloom.spec.fabric import APPEND, DESCRIPTOR, QUERY, FabricParams
+from kvloom.spec.fields import Fields, bits_for, width_of
 from kvloom.spec.fp import FP16, FP32
-from kvloom.spec.noc import Fields, bits_for, width_of
 from kvloom.spec.params import Params
 from kvloom.spec.pim.channel import ChannelParams
 from kvloom.spec.pim.commands import STEP

@@ -39,6 +39,8 @@ class MeshkvDieParams(AcceleratorParams):
 class CharacteriseParams(StackParams, MeshkvDieParams):
     """The kind of die, and its hardware: a PIM stack's parameters, or the accelerator's."""
 
+    DERIVED = MeshkvDieParams.DERIVED | {"clock_mhz", "device"}
+
     kind: str = param(..., ", ".join(KINDS))
     checks: Count = param(
         40, "Other shapes of each kernel on which to compare it with the twin", ge=0, le=10_000
@@ -70,8 +72,8 @@ class CharacteriseParams(StackParams, MeshkvDieParams):
 
     @property
     def stack(self) -> StackParams:
-        return StackParams.of(self.model_dump(include=set(StackParams.model_fields)))
+        return self.part(StackParams)
 
     @property
     def accelerator(self) -> MeshkvDieParams:
-        return MeshkvDieParams.of(self.model_dump(include=set(MeshkvDieParams.model_fields)))
+        return self.part(MeshkvDieParams)

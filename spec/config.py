@@ -4,7 +4,7 @@ import tomllib
 from pathlib import Path
 from typing import Any
 
-from kvloom.spec.errors import InputError
+from kvloom.spec.errors import InputError, check_version
 from kvloom.spec.text import check_nesting, read_text, too_deep
 
 CONFIG_FORMAT = 1
@@ -25,10 +25,5 @@ def read_toml(path: Path, what: str = "TOML file") -> dict[str, Any]:
 def read_config(path: Path, what: str = "TOML file") -> dict[str, Any]:
     """Parameter values from a ``--config`` file, as ``kvloom params`` writes them."""
     values = read_toml(path, what)
-    version = values.pop("format_version", CONFIG_FORMAT)
-    if str(version) != str(CONFIG_FORMAT):
-        raise InputError(
-            f"{path} has format_version {version!r}, and this kvloom reads {CONFIG_FORMAT}; "
-            "upgrade kvloom"
-        )
+    check_version(values.pop("format_version", CONFIG_FORMAT), CONFIG_FORMAT, path)
     return values

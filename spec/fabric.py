@@ -5,16 +5,9 @@ from typing import Literal, Self
 
 from pydantic import model_validator
 
+from kvloom.spec.fields import Fields, bits_for, width_of
 from kvloom.spec.kv import KvFormat
-from kvloom.spec.noc import (
-    MAX_TAG_BITS,
-    PAPER,
-    Fields,
-    MeshParams,
-    NetworkParams,
-    bits_for,
-    width_of,
-)
+from kvloom.spec.noc import MAX_TAG_BITS, PAPER, MeshParams, NetworkParams
 from kvloom.spec.params import Count, param
 from kvloom.spec.plugins import is_plugin
 
@@ -25,6 +18,9 @@ MAX_JOBS = 256
 MAX_READS = 16
 MAX_SWAPS = 16
 MAX_SEGMENTS = 1 << 16
+
+MODEL_SHAPE = ("layers", "heads", "kv_heads", "head_dim")
+"""The parameters that a model fills in."""
 
 KV_DATA, KV_FETCH, PART, DESCRIPTOR, QUERY, APPEND = range(6)
 KIND_NAMES = ("kv_data", "kv_fetch", "part", "descriptor", "query", "append")

@@ -1,8 +1,10 @@
 """Writing files whole or not at all, and the user's cache folder."""
 
+import csv
 import os
+import shutil
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -44,3 +46,17 @@ def write_text(path: Path, text: str) -> Path:
     with replacing(path) as scratch:
         scratch.write_text(text, encoding="utf-8", newline="\n")
     return path
+
+
+def write_csv(path: Path, header: Iterable[object], rows: Iterable[Iterable[object]]) -> Path:
+    with replacing(path) as scratch, scratch.open("w", encoding="utf-8", newline="") as file:
+        writer = csv.writer(file, lineterminator="\n")
+        writer.writerow(header)
+        writer.writerows(rows)
+    return path
+
+
+def copy_file(source: Path, destination: Path) -> Path:
+    with replacing(destination) as scratch:
+        shutil.copyfile(source, scratch)
+    return destination

@@ -2,7 +2,7 @@
 
 from typing import Annotated, Literal, NamedTuple
 
-from pydantic import BeforeValidator
+from kvloom.spec.params import LOWER_CASE
 
 
 class Format(NamedTuple):
@@ -57,7 +57,6 @@ BF16 = Format(exponent_bits=8, fraction_bits=7)
 FP32 = Format(exponent_bits=8, fraction_bits=23)
 FORMATS = {"fp16": FP16, "bf16": BF16, "fp32": FP32}
 
-LOWER_CASE = BeforeValidator(lambda name: name.lower() if isinstance(name, str) else name)
 FormatName = Annotated[Literal["fp16", "bf16", "fp32"], LOWER_CASE]
 HalfFormatName = Annotated[Literal["fp16", "bf16"], LOWER_CASE]
 

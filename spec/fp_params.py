@@ -5,8 +5,8 @@ from typing import Annotated, Literal, Self
 
 from pydantic import model_validator
 
-from kvloom.spec.fp import FORMATS, FP16, FP32, LOWER_CASE, Format, FormatName, operand_ports
-from kvloom.spec.params import Count, Params, param
+from kvloom.spec.fp import FORMATS, FP16, FP32, Format, FormatName, operand_ports
+from kvloom.spec.params import LOWER_CASE, Count, Params, param
 
 Operation = Literal["add", "mul", "fma", "convert", "compare", "exp", "recip"]
 DEFAULT_SAMPLES = 1 << 20

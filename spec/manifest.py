@@ -5,7 +5,7 @@ from typing import Any, Self
 
 from pydantic import BaseModel, ValidationError
 
-from kvloom.spec.errors import InputError
+from kvloom.spec.errors import InputError, check_version
 from kvloom.spec.files import write_text
 from kvloom.spec.text import read_json
 
@@ -33,12 +33,8 @@ class Manifest(BaseModel):
         if not path.is_file():
             return None
         values = read_json(path, "manifest")
-        version = values.get("format_version") if isinstance(values, dict) else None
-        if version not in (None, MANIFEST_FORMAT):
-            raise InputError(
-                f"{path} has format_version {version!r}, and this kvloom reads "
-                f"{MANIFEST_FORMAT}; upgrade kvloom"
-            )
+        if isinstance(values, dict):
+            check_version(values.get("format_version", MANIFEST_FORMAT), MANIFEST_FORMAT, path)
         try:
             return cls.model_validate(values)
         except ValidationError as error:

@@ -3,7 +3,7 @@
 from typing import Literal
 
 from kvloom.spec.accelerator import AcceleratorParams
-from kvloom.spec.fabric import PLACEMENTS
+from kvloom.spec.fabric import MODEL_SHAPE, PLACEMENTS
 from kvloom.spec.noc import PAPER
 from kvloom.spec.params import Count, Grid, Size, param
 from kvloom.spec.run import FROM_MODEL, WINDOW_DOC, Window
@@ -15,6 +15,8 @@ MAX_STEP_FLITS = 10**12
 
 class MeshkvParams(AcceleratorParams):
     """``heads``, ``kv_heads`` and ``head_dim`` come from the model unless set."""
+
+    DERIVED = AcceleratorParams.DERIVED | {*MODEL_SHAPE, "root_slots"}
 
     model: str = param(..., "a preset, a config.json, its folder, or a Hugging Face id")
     mesh: Grid = param(Size(8, 8), "width x height, up to 16x16", unit="tiles", source=PAPER)

@@ -4,6 +4,7 @@ from typing import Self
 
 from pydantic import model_validator
 
+from kvloom.spec.fields import Fields, bits_for
 from kvloom.spec.params import Count, Grid, Params, Size, param
 
 PAPER = "MeshKV paper"
@@ -27,32 +28,6 @@ TURNS = (
     (LOCAL, SOUTH),
 )
 """The outputs that XY routing allows from each input."""
-
-Fields = tuple[tuple[str, int], ...]
-"""A layout: ``(name, width)`` from the lowest bit up."""
-
-
-def bits_for(count: int) -> int:
-    """The width of a field that holds 0 to ``count - 1``; at least one bit."""
-    return max(1, (count - 1).bit_length())
-
-
-def width_of(fields: Fields) -> int:
-    return sum(width for _, width in fields)
-
-
-def shift_of(fields: Fields, name: str) -> int:
-    """The position of a field's lowest bit."""
-    return width_of(fields[: [field for field, _ in fields].index(name)])
-
-
-def pack(fields: Fields, **values: int) -> int:
-    """Join named values into one number; fields left out are zero."""
-    return sum(int(value) << shift_of(fields, name) for name, value in values.items())
-
-
-def unpack(fields: Fields, value: int) -> dict[str, int]:
-    return {name: value >> shift_of(fields, name) & (1 << width) - 1 for name, width in fields}
 
 
 def neighbour(mesh: Size, node: int, port: int) -> int | None:

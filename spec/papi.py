@@ -4,7 +4,8 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, model_validator
 
-from kvloom.spec.params import Count, Params, param
+from kvloom.spec.params import LOWER_CASE, Count, Params, param
+from kvloom.spec.pim.timing import ATTACC
 from kvloom.spec.requests import RequestParams
 
 MAX_BATCH = (1 << 16) - 1
@@ -17,17 +18,10 @@ SYSTEMS = (
     *("dgx", "dgx-attacc"),
 )
 SCHEDULERS = ("papi", "per-expert", "pim", "gpu", "oracle")
-ATTACC = "AttAcc simulator"
 
 
-def _lower(name: object) -> object:
-    return name.strip().lower() if isinstance(name, str) else name
-
-
-LinkName = Annotated[
-    Literal["nvlink3", "nvlink4", "pcie4", "pcie5", "cxl"], BeforeValidator(_lower)
-]
-Batching = Annotated[Literal["static", "timeout", "continuous"], BeforeValidator(_lower)]
+LinkName = Annotated[Literal["nvlink3", "nvlink4", "pcie4", "pcie5", "cxl"], LOWER_CASE]
+Batching = Annotated[Literal["static", "timeout", "continuous"], LOWER_CASE]
 DieChoices = Annotated[
     str, BeforeValidator(lambda v: ",".join(map(str, v)) if isinstance(v, list) else v)
 ]

@@ -1,9 +1,8 @@
 """The base of every parameter class, and the value types that they share."""
 
-import difflib
 import re
 from collections.abc import Mapping
-from typing import Annotated, Any, NamedTuple, Self
+from typing import Annotated, Any, ClassVar, NamedTuple, Self, TypeVar
 
 from pydantic import (
     BaseModel,
@@ -14,7 +13,7 @@ from pydantic import (
     ValidationError,
 )
 
-from kvloom.spec.errors import InputError
+from kvloom.spec.errors import InputError, hint
 
 
 def parse_count(value: object) -> object:
@@ -49,6 +48,7 @@ def _parse_size(value: object) -> object:
     return value
 
 
+LOWER_CASE = BeforeValidator(lambda name: name.strip().lower() if isinstance(name, str) else name)
 Count = Annotated[int, BeforeValidator(parse_count)]
 Grid = Annotated[Size, BeforeValidator(_parse_size), PlainSerializer(str)]
 
@@ -62,6 +62,9 @@ def param(default: Any, doc: str, *, unit: str = "", source: str = "project", **
     return Field(default, description=doc, json_schema_extra=extra, **limits)
 
 
+P = TypeVar("P", bound="Params")
+
+
 class Params(BaseModel):
     """A frozen, flat set of named values. Anything invalid raises ``InputError``.
 
@@ -70,6 +73,8 @@ class Params(BaseModel):
     """
 
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+    DERIVED: ClassVar[frozenset[str]] = frozenset()
+    """Parameters that follow from the model or from each other, unless they are set."""
 
     def __init__(self, /, **values: Any) -> None:
         try:
@@ -86,17 +91,17 @@ class Params(BaseModel):
         """A validated copy with some values changed."""
         return self.of(self.model_dump(exclude_unset=True), changes)
 
+    def part(self, kind: type[P]) -> P:
+        """The values that belong to ``kind``, as one of those."""
+        return kind.of(self.model_dump(include=set(kind.model_fields)))
+
     @classmethod
     def _explain(cls, error: ValidationError) -> str:
         problem = error.errors()[0]
         name = str(problem["loc"][0]) if problem["loc"] else ""
         reason = problem["msg"].removeprefix("Value error, ")
         if problem["type"] == "extra_forbidden":
-            close = difflib.get_close_matches(name, list(cls.model_fields), n=1)
-            known = (
-                f"did you mean {close[0]}?" if close else "known: " + ", ".join(cls.model_fields)
-            )
-            return f"unknown parameter {name!r}; {known}"
+            return f"unknown parameter {name!r}; {hint(name, cls.model_fields)}"
         if problem["type"] == "missing":
             return f"parameter {name} is required"
         if not name:

@@ -4,7 +4,7 @@ from typing import Annotated
 
 from pydantic import BeforeValidator
 
-from kvloom.spec.fabric import FabricParams
+from kvloom.spec.fabric import MODEL_SHAPE, FabricParams
 from kvloom.spec.params import Count, param, parse_count
 
 FROM_MODEL = -1
@@ -21,6 +21,8 @@ WINDOW_DOC = "sliding window; none (0) reads the whole context, and model (-1) f
 
 class RunParams(FabricParams):
     """``layers``, ``heads``, ``kv_heads`` and ``head_dim`` come from the model unless set."""
+
+    DERIVED = frozenset(MODEL_SHAPE)
 
     model: str = param(..., "a preset, a config.json, its folder, or a Hugging Face id")
     window: Window = param(FROM_MODEL, WINDOW_DOC, unit="tokens", ge=FROM_MODEL)

@@ -60,6 +60,10 @@ class Program:
         folders = [Path(sys.executable).parent, self.path.parent, os.environ.get("PATH", "")]
         return os.environ | {"PATH": os.pathsep.join(map(str, folders))} | extra
 
+    def helper(self, name: str) -> str:
+        """The path of a program that comes with this one, such as Icarus's ``vvp``."""
+        return shutil.which(name, path=self.environment()["PATH"]) or name
+
     def run(
         self,
         *arguments: str | Path,

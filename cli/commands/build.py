@@ -11,7 +11,7 @@ example: kvloom build u280 --mesh 4x4 --model mistral-7b --set context=4k
 import argparse
 
 from kvloom.cli.options import overrides
-from kvloom.cli.outcome import Outcome, facts
+from kvloom.cli.outcome import Outcome, facts, footer
 from kvloom.spec.build import BOARDS
 from kvloom.spec.errors import InputError
 
@@ -54,7 +54,7 @@ def run(args: argparse.Namespace) -> Outcome:
         rows += [("block RAMs", used.brams), ("DSPs", used.dsps)]
     if result.fmax_mhz:
         rows.append(("closes at", round(result.fmax_mhz, 1), "MHz"))
-    view: list = [facts(*rows), *(f"note: {note}" for note in result.notes)]
+    view: list = [facts(*rows), *footer(result.notes)]
     if result.bitstream:
         view.append(f"load it: openFPGALoader -b ulx3s {result.bitstream}")
     if result.problem:

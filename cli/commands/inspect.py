@@ -8,13 +8,12 @@ example: kvloom inspect mistral-7b
 
 import argparse
 from collections import Counter
-from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from rich.console import RenderableType
 
 from kvloom.cli.options import overrides
-from kvloom.cli.outcome import Outcome, facts, table
+from kvloom.cli.outcome import Outcome, facts, footer, table
 from kvloom.cli.requests import add_columns_argument
 from kvloom.spec.errors import InputError
 from kvloom.spec.inspect import InspectParams
@@ -75,7 +74,7 @@ def _model(summary: "ModelSummary") -> list[RenderableType]:
         ("active parameters", summary.active_parameters),
         ("weights", summary.weight_bytes / 2**30, "GiB"),
     )
-    return [rows, *_notes(summary.notes)]
+    return [rows, *footer(summary.notes)]
 
 
 def _trace(summary: "TraceSummary") -> list[RenderableType]:
@@ -89,7 +88,7 @@ def _trace(summary: "TraceSummary") -> list[RenderableType]:
             ("output", summary.output_tokens, *summary.output.values()),
         ],
     )
-    return [facts(*counts), lengths, *_notes(summary.notes)]
+    return [facts(*counts), lengths, *footer(summary.notes)]
 
 
 def _waveform(summary: "WaveformSummary") -> list[RenderableType]:
@@ -101,8 +100,4 @@ def _waveform(summary: "WaveformSummary") -> list[RenderableType]:
         ("timescale", summary.timescale_s, "s"),
         ("end time", summary.end_time_s, "s"),
     )
-    return [rows, *_notes(summary.notes)]
-
-
-def _notes(notes: Sequence[str]) -> list[str]:
-    return [f"note: {note}" for note in notes]
+    return [rows, *footer(summary.notes)]

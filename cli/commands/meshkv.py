@@ -12,7 +12,7 @@ import argparse
 from collections.abc import Mapping
 
 from kvloom.cli.options import overrides
-from kvloom.cli.outcome import Outcome, facts
+from kvloom.cli.outcome import Outcome, facts, footer
 from kvloom.spec.accelerator import FABRICS
 from kvloom.spec.fabric import HEAD_MAPS, PLACEMENTS
 from kvloom.spec.meshkv import MeshkvParams
@@ -72,7 +72,6 @@ def run(args: argparse.Namespace) -> Outcome:
             ("swaps", r.swaps, f"({r.swap_flit_hops:,} flit-hops)"),
             ("simulation", r.cpu_s, "CPU s"),
         ),
-        *(f"note: {note}" for note in r.notes),
-        *(f"wrote {path}" for path in r.files),
+        *footer(r.notes, r.files),
     ]
     return Outcome(r, view, p)

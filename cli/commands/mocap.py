@@ -11,7 +11,7 @@ import argparse
 from typing import TYPE_CHECKING
 
 from kvloom.cli.options import overrides
-from kvloom.cli.outcome import Outcome, facts, table
+from kvloom.cli.outcome import Outcome, facts, footer, table
 from kvloom.cli.requests import add_request_arguments
 from kvloom.spec.mocap import PAIRINGS, POLICIES, MocapParams
 
@@ -47,9 +47,8 @@ def run(args: argparse.Namespace) -> Outcome:
 
     params = MocapParams.of(overrides(args, MocapParams))
     result = mocap(params, seed=args.seed, out=args.out)
-    notes = [f"note: {note}" for note in result.notes]
-    files = [f"wrote {path}" for path in result.files]
-    return Outcome(result, [_summary(result), "", _stages(result), "", *notes, *files], params)
+    view = [_summary(result), "", _stages(result), "", *footer(result.notes, result.files)]
+    return Outcome(result, view, params)
 
 
 def _summary(result: "MocapResult") -> "Table":

@@ -14,7 +14,7 @@ from dataclasses import asdict
 from typing import get_args
 
 from kvloom.cli.options import overrides
-from kvloom.cli.outcome import Outcome, facts, table
+from kvloom.cli.outcome import Outcome, facts, footer, table
 from kvloom.spec.traffic import NocParams, Pattern
 
 PARAMS = NocParams
@@ -54,5 +54,5 @@ def run(args: argparse.Namespace) -> Outcome:
         view.append(f"stable up to {result.knee}")
     if result.audit:
         view.append(facts(*((k.replace("_", " "), v) for k, v in asdict(result.audit).items())))
-    view += [f"wrote {path}" for path in result.files]
+    view += footer(files=result.files)
     return Outcome(result, view, params, ok=result.ok)

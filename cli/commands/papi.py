@@ -15,7 +15,7 @@ from rich.console import RenderableType
 
 from kvloom.cli.decoding import add_decode_arguments, breakdown_table
 from kvloom.cli.options import overrides
-from kvloom.cli.outcome import Outcome, facts, table
+from kvloom.cli.outcome import Outcome, facts, footer, table
 from kvloom.spec.papi import PapiParams
 
 if TYPE_CHECKING:
@@ -48,7 +48,7 @@ def run(args: argparse.Namespace) -> Outcome:
         view += [*_designs(result.designs), ""]
     if result.cosim:
         view.append(_verdict(result.cosim))
-    view += [f"note: {note}" for note in result.notes] + [f"wrote {path}" for path in result.files]
+    view += footer(result.notes, result.files)
     return Outcome(result, view, params, ok=result.cosim is None or result.cosim.match)
 
 

@@ -11,7 +11,7 @@ import argparse
 
 from kvloom.cli.hardware import add_simulator_arguments, cosim_view, replay_command
 from kvloom.cli.options import overrides
-from kvloom.cli.outcome import Outcome
+from kvloom.cli.outcome import Outcome, footer
 from kvloom.spec.run import RunParams
 
 PARAMS = RunParams
@@ -42,5 +42,5 @@ def run(args: argparse.Namespace) -> Outcome:
     ]
     if result.traces_match is not None:
         view.append(f"the two traces {'are equal' if result.traces_match else 'DIFFER'}")
-    view += [f"Verilog: {args.out / 'rtl'}", *(f"note: {note}" for note in result.notes)]
+    view += [f"Verilog: {args.out / 'rtl'}", *footer(result.notes)]
     return Outcome(result, view, p, ok=result.match)

@@ -15,7 +15,7 @@ from rich.console import RenderableType
 
 from kvloom.cli.decoding import add_decode_arguments, breakdown_table
 from kvloom.cli.options import overrides
-from kvloom.cli.outcome import Outcome, facts, table
+from kvloom.cli.outcome import Outcome, facts, footer, table
 from kvloom.spec.serve import ServeParams
 
 if TYPE_CHECKING:
@@ -36,8 +36,7 @@ def run(args: argparse.Namespace) -> Outcome:
     from kvloom.flows.serve import serve
 
     result = serve(params, seed=args.seed, out=args.out)
-    lines = [f"note: {note}" for note in result.notes] + [f"wrote {path}" for path in result.files]
-    return Outcome(result, [*_tables(result), *lines], params)
+    return Outcome(result, [*_tables(result), *footer(result.notes, result.files)], params)
 
 
 def _tables(r: "ServeResult") -> list[RenderableType]:

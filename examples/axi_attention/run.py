@@ -3,7 +3,6 @@
 python examples/axi_attention/run.py [FOLDER]
 """
 
-import shutil
 import sys
 from pathlib import Path
 
@@ -43,7 +42,7 @@ def main(out: Path) -> float:
     sources = [path.absolute() for path in (Path(__file__).with_name("system.v"), *axi.verilog)]
     sizes = f"-Psystem.COMMAND_BEATS={len(beats)}", f"-Psystem.HEADS={PARAMS.heads}"
     icarus.run("-g2012", "-s", "system", "-o", "system", *sizes, *sources, cwd=out)
-    vvp = shutil.which("vvp", path=icarus.environment()["PATH"]) or "vvp"
+    vvp = icarus.helper("vvp")
     print(run_command([vvp, "-n", "system"], cwd=out).stdout.strip())
 
     received = (int(line, 16) for line in (out / "results.hex").read_text().split())

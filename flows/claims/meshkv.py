@@ -15,8 +15,9 @@ from kvloom.flows.claims.meshkv_runs import LLAMA, LONG, MISTRAL, SHORT, Runs
 from kvloom.flows.synth import synth
 from kvloom.model.meshkv.placement import home_table
 from kvloom.spec.errors import ToolError
+from kvloom.spec.fields import width_of
 from kvloom.spec.meshkv import MeshkvParams
-from kvloom.spec.noc import PORT_NAMES, VNS, width_of
+from kvloom.spec.noc import PORT_NAMES, VNS
 
 BRAM18_BITS = 18_432
 _simulated = functools.partial(Claim, "meshkv", origin="cycle-level")
@@ -63,9 +64,9 @@ def _traffic(runs: Runs) -> Iterator[Claim]:
 
     yield _simulated(
         "Up to 58% less interconnect traffic than Cent",
-        0.58,
-        1 - against_cent(MISTRAL),
-        "share",
+        58,
+        100 * (1 - against_cent(MISTRAL)),
+        "%",
         f"Mistral-7B, {at}",
         assumption=_GROUPED,
         reason="Multicast saves more than the paper says when sharers sit in one column.",
@@ -74,7 +75,7 @@ def _traffic(runs: Runs) -> Iterator[Claim]:
         "Traffic against Cent, Mistral †",
         0.40,
         against_cent(MISTRAL),
-        "ratio",
+        "×",
         at,
         assumption=_GROUPED,
         reason="It depends on the head map, which the paper does not give.",
@@ -83,15 +84,15 @@ def _traffic(runs: Runs) -> Iterator[Claim]:
         "Traffic against Cent, LLaMA †",
         0.42,
         against_cent(LLAMA),
-        "ratio",
+        "×",
         at,
         reason=_NOTHING_SHARED,
     )
     yield _simulated(
         "The 12-cycle window merges about 78% of requests †",
-        0.78,
-        runs(MISTRAL, SHORT, 8, "meshkv", coalescing="window").merge_rate,
-        "share",
+        78,
+        100 * runs(MISTRAL, SHORT, 8, "meshkv", coalescing="window").merge_rate,
+        "%",
         f"Mistral-7B, {runs.tokens(SHORT)} tokens, batch 8, merging in the window only",
         assumption=_GROUPED,
         reason="Four sharers can merge at most 75% of their fetches. Within 12 cycles they miss "
@@ -99,9 +100,9 @@ def _traffic(runs: Runs) -> Iterator[Claim]:
     )
     yield _simulated(
         "Cent loses about 41% of link cycles to back-pressure †",
-        0.41,
-        runs(LLAMA, LONG, 1, "cent").back_pressure_share,
-        "share",
+        41,
+        100 * runs(LLAMA, LONG, 1, "cent").back_pressure_share,
+        "%",
         f"LLaMA-2-7B, {at}",
         reason="Data is fetched against reserved space and one port cannot fill a link, so it "
         "never waits for a credit. It is the fetches that queue.",
@@ -116,21 +117,21 @@ def _speed(runs: Runs) -> Iterator[Claim]:
         "2.1x the KV bandwidth utilisation of Shared",
         2.1,
         used(LONG, "meshkv") / used(LONG, "shared"),
-        "ratio",
+        "×",
         f"bisection, LLaMA-2-7B, {runs.tokens(LONG)} tokens, batch 1",
         reason=_ONE_COLUMN,
     )
     for context, fabric, reported in (
-        (LONG, "meshkv", 0.61),
-        (LONG, "shared", 0.29),
-        (SHORT, "meshkv", 0.71),
-        (SHORT, "shared", 0.38),
+        (LONG, "meshkv", 61),
+        (LONG, "shared", 29),
+        (SHORT, "meshkv", 71),
+        (SHORT, "shared", 38),
     ):
         yield _simulated(
             f"Bisection utilisation of {fabric} at {context // 1024}K †",
             reported,
-            used(context, fabric),
-            "share",
+            100 * used(context, fabric),
+            "%",
             f"LLaMA-2-7B, {runs.tokens(context)} tokens, batch 1",
             reason=_ONE_COLUMN,
         )
@@ -141,14 +142,12 @@ def _speed(runs: Runs) -> Iterator[Claim]:
     ):
         cent, ours = (runs(LLAMA, context, batch, f, mesh=mesh) for f in ("cent", "meshkv"))
         setting = f"LLaMA-2-7B, {mesh}, {runs.tokens(context)} tokens, batch {batch}"
-        yield _simulated(
-            claim, reported, cent.cycles / ours.cycles, "ratio", setting, reason=_ONE_PORT
-        )
+        yield _simulated(claim, reported, cent.cycles / ours.cycles, "×", setting, reason=_ONE_PORT)
     yield _simulated(
         "The multipliers are at least 80% busy while the FIFO holds data",
-        0.8,
-        runs(LLAMA, LONG, 1, "meshkv").mac_busy_while_fed,
-        "share",
+        80,
+        100 * runs(LLAMA, LONG, 1, "meshkv").mac_busy_while_fed,
+        "%",
         f"LLaMA-2-7B, {runs.tokens(LONG)} tokens, batch 1",
         reason="The multipliers idle while a later chunk has come before an earlier one.",
         at_least=True,
@@ -167,11 +166,9 @@ def _ablations(runs: Runs) -> Iterator[Claim]:
     for name, reported in figures.PAPER_ABLATIONS.items():
         run = runs(LLAMA, SHORT, 8, **figures.ABLATIONS[name])
         rate = full.cycles / run.cycles
-        yield _simulated(
-            f"Throughput with {name} †", reported, rate, "ratio", at, reason=reasons[name]
-        )
+        yield _simulated(f"Throughput with {name} †", reported, rate, "×", at, reason=reasons[name])
     more = runs(LLAMA, SHORT, 8, "takv").flit_hops / full.flit_hops
-    yield _simulated("Traffic with no Mare †", 1.55, more, "ratio", at, reason=nothing)
+    yield _simulated("Traffic with no Mare †", 1.55, more, "×", at, reason=nothing)
 
 
 def _sizes(p: MeshkvParams) -> Iterator[Claim]:
@@ -213,9 +210,9 @@ def _router_share(p: MeshkvParams) -> Claim:
     return Claim(
         "meshkv",
         "Routers take under 5% of an Alveo U280's LUTs",
-        0.05,
-        p.mesh.nodes * luts / XCUP.capacity.luts,
-        "share",
+        5,
+        100 * p.mesh.nodes * luts / XCUP.capacity.luts,
+        "%",
         f"{p.mesh}, {p.payload_bits}-bit flits",
         "synthesis",
         reason="5% is about 1,000 LUTs a router; a 512-bit crossbar alone takes three times that.",

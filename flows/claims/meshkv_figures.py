@@ -4,12 +4,10 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from kvloom.flows.claims.claim import Plot
 from kvloom.flows.claims.meshkv_runs import BATCHES, CONTEXTS, LONG, MODELS, SHORT, Runs
 from kvloom.flows.meshkv import MeshkvResult
-from kvloom.flows.plots import figure
+from kvloom.flows.plots import figure, grouped_bars
 from kvloom.spec.accelerator import FABRICS
 
 ABLATIONS: dict[str, dict[str, Any]] = {
@@ -25,12 +23,8 @@ _PAPER = {"color": "black", "marker": "_", "markersize": 14, "linestyle": "", "l
 def _bars(
     axes: Any, groups: Sequence[str], series: Mapping[str, Sequence[float]], **labels: str
 ) -> None:
-    width = 0.8 / len(series)
-    for i, (name, values) in enumerate(series.items()):
-        axes.bar(np.arange(len(groups)) + (i + 0.5) * width - 0.4, values, width, label=name)
-    axes.set_xticks(range(len(groups)), groups)
+    grouped_bars(axes, groups, series)
     axes.set(**labels)
-    axes.grid(False, axis="x")
 
 
 def grid(runs: Runs, path: Path) -> Plot:

@@ -21,7 +21,7 @@ from kvloom.flows.claims.papi_runs import (
 )
 from kvloom.flows.models import load_model
 from kvloom.flows.papi_plots import draw_load
-from kvloom.flows.plots import figure
+from kvloom.flows.plots import figure, grouped_bars
 from kvloom.spec.pim.scheduler import Target
 from kvloom.spec.pim.stack import StackParams
 
@@ -117,13 +117,8 @@ def _power(runs: Runs, path: Path) -> str:
 
 
 def _bars(axes: Any, ticks: Sequence[str], series: dict[str, list[float]]) -> None:
-    width = 0.8 / len(series)
-    for index, (name, values) in enumerate(series.items()):
-        offset = (index - (len(series) - 1) / 2) * width
-        axes.bar(np.arange(len(ticks)) + offset, values, width, label=LABELS[name])
-    axes.set_xticks(range(len(ticks)), ticks)
+    grouped_bars(axes, ticks, {LABELS[name]: values for name, values in series.items()})
     axes.margins(x=0.01)
-    axes.grid(axis="x", visible=False)
 
 
 def _label_points(axes: Any, points: Sequence[Point]) -> list[str]:

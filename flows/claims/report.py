@@ -10,7 +10,7 @@ from pathlib import Path
 
 from kvloom import __version__
 from kvloom.flows.claims.claim import TOLERANCE, Claim, Setting, Study
-from kvloom.flows.pages import write_page
+from kvloom.flows.rendering import write_page
 from kvloom.spec.files import write_text
 from kvloom.spec.papers import PAPERS, format_figure, short_name
 
@@ -104,7 +104,7 @@ def _remarks(claim: Claim) -> list[tuple[str, str]]:
     remarks = [("Assumption", claim.assumption)] if claim.assumption else []
     if claim.verdict == "not reproduced":
         remarks.insert(0, ("Why it differs", claim.reason or "not known"))
-    return remarks
+    return [(kind, text.removesuffix(".")) for kind, text in remarks]
 
 
 def _embedded(path: Path) -> str:

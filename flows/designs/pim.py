@@ -6,7 +6,7 @@ from kvloom.hw.pim.channel import Channel
 from kvloom.hw.pim.scheduler import Scheduler
 from kvloom.sim.bench import Bench
 from kvloom.spec.errors import InputError
-from kvloom.spec.noc import bits_for
+from kvloom.spec.fields import bits_for
 from kvloom.spec.pim.bank import BankParams
 from kvloom.spec.pim.channel import ChannelParams
 from kvloom.spec.pim.scheduler import SchedulerParams

@@ -1,24 +1,19 @@
 """Writing rows as CSV and Parquet."""
 
-import csv
-import io
 import json
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from kvloom.spec.files import replacing, write_text
+from kvloom.spec.files import replacing, write_csv
 
 TABLE_FORMAT = 1
 
 
 def write_table(path: Path, rows: Sequence[Mapping[str, Any]], columns: Sequence[str]) -> Path:
     """Write ``path`` as CSV, and the same rows beside it as Parquet."""
-    text = io.StringIO()
-    writer = csv.writer(text, lineterminator="\n")
-    writer.writerow(map(_cell, columns))
-    writer.writerows([_cell(row.get(name)) for name in columns] for row in rows)
-    write_text(path, text.getvalue())
+    lines = ([*(_cell(row.get(name)) for name in columns), TABLE_FORMAT] for row in rows)
+    write_csv(path, [*map(_cell, columns), "format_version"], lines)
 
     import pyarrow
     import pyarrow.parquet

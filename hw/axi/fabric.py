@@ -10,11 +10,11 @@ from kvloom.hw.axi.buses import Members, axi_stream, passes, receive, transmit
 from kvloom.hw.axi.memory import add_memory_ports, memory_bus
 from kvloom.hw.axi.top import AxiTop, latch_error
 from kvloom.hw.hierarchy import Shared
+from kvloom.hw.interfaces import expose, view
 from kvloom.hw.meshkv.fabric import Fabric, tile_ports
-from kvloom.hw.meshkv.streams import expose, view
 from kvloom.spec.axi import REQUEST, bus_bytes, fabric_view
 from kvloom.spec.fabric import FabricParams
-from kvloom.spec.noc import width_of
+from kvloom.spec.fields import width_of
 
 _QUEUED = 8
 """More chunks than can wait in a tile's queues, outside its slots."""

@@ -8,8 +8,9 @@ from amaranth.lib.wiring import In, Out
 
 from kvloom.hw.axi.buses import ADDRESS_BITS, INCR, axi, isolate, passes
 from kvloom.hw.hierarchy import Shared
+from kvloom.hw.interfaces import expose, fires
 from kvloom.hw.logic import following
-from kvloom.hw.meshkv.streams import chunk_words, expose, fires, memory_reads
+from kvloom.hw.meshkv.streams import chunk_words, memory_reads
 from kvloom.spec.axi import PAGE_BYTES, bus_bytes, chunk_bytes
 from kvloom.spec.fabric import FabricParams
 

@@ -9,13 +9,12 @@ from amaranth.lib.wiring import In, Out
 from kvloom.hw.axi.buses import axi_stream, ends_packet, passes, transmit
 from kvloom.hw.axi.memory import add_memory_ports, memory_bus
 from kvloom.hw.axi.top import AxiTop, latch_error
+from kvloom.hw.interfaces import fires, layout, view
 from kvloom.hw.logic import choose, following, named
 from kvloom.hw.meshkv.accelerator import Accelerator
-from kvloom.hw.meshkv.streams import fires, view
-from kvloom.hw.noc.link import layout
 from kvloom.spec.accelerator import AcceleratorParams
 from kvloom.spec.axi import COMMAND_HEADER, RESULT_HEADER, bus_bytes, header_beats, meshkv_view
-from kvloom.spec.noc import bits_for, width_of
+from kvloom.spec.fields import bits_for, width_of
 
 
 class MeshkvAxi(AxiTop):

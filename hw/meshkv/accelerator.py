@@ -7,8 +7,8 @@ from amaranth.lib import wiring
 from amaranth.lib.wiring import Out
 
 from kvloom.hw.hierarchy import Shared
+from kvloom.hw.interfaces import expose
 from kvloom.hw.meshkv.column import Column, host_ports
-from kvloom.hw.meshkv.streams import expose
 from kvloom.hw.meshkv.swapper import Swapper, swap_ports
 from kvloom.hw.meshkv.tile import Tile, memory_ports
 from kvloom.hw.noc.mesh import join_grid

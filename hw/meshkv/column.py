@@ -8,9 +8,10 @@ from amaranth.lib.fifo import SyncFIFO
 from amaranth.lib.wiring import In, Out
 
 from kvloom.hw.hierarchy import Shared
+from kvloom.hw.interfaces import fires, handshake, view
 from kvloom.hw.logic import named
 from kvloom.hw.meshkv.reduce import Reduce
-from kvloom.hw.meshkv.streams import fires, flit_arrival, flit_offer, handshake, view
+from kvloom.hw.meshkv.streams import flit_arrival, flit_offer
 from kvloom.spec.accelerator import (
     APPEND_FLITS,
     DESCRIPTOR_TAG,
@@ -19,7 +20,7 @@ from kvloom.spec.accelerator import (
     AcceleratorParams,
 )
 from kvloom.spec.fabric import APPEND, DESCRIPTOR, PART
-from kvloom.spec.noc import bits_for
+from kvloom.spec.fields import bits_for
 
 
 def host_ports(params: AcceleratorParams) -> dict[str, wiring.Member]:

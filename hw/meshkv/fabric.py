@@ -7,22 +7,15 @@ from amaranth.lib import wiring
 from amaranth.lib.wiring import In, Out
 
 from kvloom.hw.hierarchy import Shared
+from kvloom.hw.interfaces import expose, handshake, layout
 from kvloom.hw.meshkv.home import Home
 from kvloom.hw.meshkv.requester import Requester
-from kvloom.hw.meshkv.streams import (
-    block_of,
-    chunk_words,
-    expose,
-    handshake,
-    hear,
-    memory_reads,
-    share_injection,
-)
+from kvloom.hw.meshkv.streams import block_of, chunk_words, hear, memory_reads, share_injection
 from kvloom.hw.meshkv.takv import Takv
-from kvloom.hw.noc.link import layout, local_port
+from kvloom.hw.noc.link import local_port
 from kvloom.hw.noc.mesh import add_routers
 from kvloom.spec.fabric import FabricParams
-from kvloom.spec.noc import bits_for
+from kvloom.spec.fields import bits_for
 
 
 def tile_ports(params: FabricParams) -> dict[str, wiring.Member]:

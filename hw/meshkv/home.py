@@ -8,11 +8,11 @@ from amaranth.lib.fifo import SyncFIFO
 from amaranth.lib.memory import Memory
 from amaranth.lib.wiring import In, Out
 
+from kvloom.hw.interfaces import fires, layout, view
 from kvloom.hw.logic import following, index_of, lowest, named
-from kvloom.hw.meshkv.streams import fires, flit_arrival, flit_offer, memory_reads, tile_bit, view
-from kvloom.hw.noc.link import layout
+from kvloom.hw.meshkv.streams import flit_arrival, flit_offer, memory_reads, tile_bit
 from kvloom.spec.fabric import FETCH_FIELDS, KV_DATA, KV_FETCH, FabricParams
-from kvloom.spec.noc import bits_for, shift_of, width_of
+from kvloom.spec.fields import bits_for, shift_of, width_of
 
 
 class Home(wiring.Component):

@@ -6,21 +6,13 @@ from amaranth import Assert, Cat, Module, Mux, Signal
 from amaranth.lib import wiring
 from amaranth.lib.wiring import In, Out
 
+from kvloom.hw.interfaces import fires, layout, view
 from kvloom.hw.logic import choose, named
 from kvloom.hw.meshkv.mac import Mac
 from kvloom.hw.meshkv.requester import Requester
-from kvloom.hw.meshkv.streams import (
-    chunk_words,
-    fires,
-    flit_arrival,
-    flit_offer,
-    hear,
-    tile_bit,
-    view,
-)
+from kvloom.hw.meshkv.streams import chunk_words, flit_arrival, flit_offer, hear, tile_bit
 from kvloom.hw.meshkv.takv import swap_signature
 from kvloom.hw.meshkv.walker import TASK, Walker
-from kvloom.hw.noc.link import layout
 from kvloom.spec.accelerator import (
     DESCRIPTOR_TAG,
     PART_TAG,
@@ -29,7 +21,7 @@ from kvloom.spec.accelerator import (
     AcceleratorParams,
 )
 from kvloom.spec.fabric import DESCRIPTOR, PART, QUERY
-from kvloom.spec.noc import bits_for, width_of
+from kvloom.spec.fields import bits_for, width_of
 
 
 class Pad(wiring.Component):

@@ -10,9 +10,9 @@ from kvloom.hw.fp.add import Adder
 from kvloom.hw.fp.mul import Multiplier
 from kvloom.hw.fp.pipeline import delayed
 from kvloom.hw.fp.recip import Reciprocal
+from kvloom.hw.interfaces import layout
 from kvloom.hw.meshkv.accumulator import drop_between, rescaled
 from kvloom.hw.meshkv.scratchpad import stream_of
-from kvloom.hw.noc.link import layout
 from kvloom.spec.attention import (
     DROP_BITS,
     INVERT_LATENCY,

@@ -8,19 +8,11 @@ from amaranth.lib.fifo import SyncFIFO
 from amaranth.lib.memory import Memory
 from amaranth.lib.wiring import In, Out
 
+from kvloom.hw.interfaces import fires, handshake, layout, view
 from kvloom.hw.logic import choose, following, index_of, lowest, named
-from kvloom.hw.meshkv.streams import (
-    chunk_words,
-    fires,
-    flit_arrival,
-    flit_offer,
-    handshake,
-    tile_bit,
-    view,
-)
-from kvloom.hw.noc.link import layout
+from kvloom.hw.meshkv.streams import chunk_words, flit_arrival, flit_offer, tile_bit
 from kvloom.spec.fabric import FETCH_FIELDS, KV_DATA, KV_FETCH, FabricParams
-from kvloom.spec.noc import bits_for
+from kvloom.spec.fields import bits_for
 
 
 class Requester(wiring.Component):

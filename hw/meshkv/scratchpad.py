@@ -9,12 +9,12 @@ from amaranth.utils import ceil_log2
 
 from kvloom.hw.fp.pipeline import delayed
 from kvloom.hw.hierarchy import Shared
+from kvloom.hw.interfaces import layout
 from kvloom.hw.meshkv.accumulator import Accumulator, drop_between
 from kvloom.hw.meshkv.softmax import history_layout
-from kvloom.hw.noc.link import layout
 from kvloom.spec.attention import ACCUMULATE_LOOP, DROP_BITS, AttentionParams
+from kvloom.spec.fields import Fields, bits_for
 from kvloom.spec.fp import FP32
-from kvloom.spec.noc import Fields, bits_for
 
 
 def stream_of(fields: Fields) -> stream.Signature:

@@ -21,8 +21,8 @@ from kvloom.spec.attention import (
     AttentionParams,
 )
 from kvloom.spec.curves import exp2_curve
+from kvloom.spec.fields import bits_for
 from kvloom.spec.fp import FP32
-from kvloom.spec.noc import bits_for
 
 
 def weighed_layout(params: AttentionParams) -> data.StructLayout:

@@ -1,26 +1,14 @@
 """The handshakes between the fabric's blocks, and the flits that they become."""
 
-import functools
-from collections.abc import Container
 from typing import Any
 
 from amaranth import Cat, Const, Module, Signal, Value
 from amaranth.lib import wiring
 from amaranth.lib.wiring import In, Out
 
-from kvloom.hw.noc.link import layout
+from kvloom.hw.interfaces import fires, handshake, layout
 from kvloom.spec.fabric import FabricParams
-from kvloom.spec.noc import Fields, bits_for, width_of
-
-
-def handshake(**fields: Any) -> wiring.Signature:
-    """Fields that pass in each cycle in which ``valid`` and ``ready`` are both high."""
-    members = {name: Out(shape) for name, shape in fields.items()}
-    return wiring.Signature({"valid": Out(1), "ready": In(1), **members})
-
-
-def fires(port: Any) -> Value:
-    return port.valid & port.ready
+from kvloom.spec.fields import bits_for
 
 
 def flit_offer(params: FabricParams) -> wiring.Signature:
@@ -72,17 +60,3 @@ def share_injection(m: Module, inject: Any, offers: list[Any]) -> None:
     for offer in offers[:-1]:
         with m.If(fires(offer)):
             m.d.comb += inject.flit.eq(offer.flit)
-
-
-def expose(m: Module, outer: Any, inner: Any, only: Container[str] | None = None) -> None:
-    """Wire each port of the interface ``outer`` to the port of the same name in ``inner``."""
-    for path, member, outside in outer.signature.flatten(outer):
-        if only is not None and path[0] not in only:
-            continue
-        inside = functools.reduce(getattr, path, inner)
-        m.d.comb += inside.eq(outside) if member.flow == In else outside.eq(inside)
-
-
-def view(fields: Fields, value: Any) -> Any:
-    """The low bits of ``value``, read as these fields."""
-    return layout(fields)(value[: width_of(fields)])

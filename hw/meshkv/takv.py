@@ -6,11 +6,11 @@ from amaranth import Array, Const, Module, Signal, Value
 from amaranth.lib import wiring
 from amaranth.lib.wiring import In, Out
 
+from kvloom.hw.interfaces import layout
 from kvloom.hw.logic import named
-from kvloom.hw.noc.link import layout
 from kvloom.spec.errors import InputError
 from kvloom.spec.fabric import FabricParams
-from kvloom.spec.noc import bits_for
+from kvloom.spec.fields import bits_for
 
 
 def swap_signature(params: FabricParams) -> wiring.Signature:

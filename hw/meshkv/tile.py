@@ -8,22 +8,12 @@ from amaranth.lib.fifo import SyncFIFO
 from amaranth.lib.wiring import In, Out
 
 from kvloom.hw.hierarchy import Shared
+from kvloom.hw.interfaces import expose, fires, handshake, layout, view
 from kvloom.hw.meshkv.home import Home
 from kvloom.hw.meshkv.pad import Pad
-from kvloom.hw.meshkv.streams import (
-    chunk_words,
-    expose,
-    fires,
-    flit_arrival,
-    flit_offer,
-    handshake,
-    hear,
-    share_injection,
-    view,
-)
+from kvloom.hw.meshkv.streams import chunk_words, flit_arrival, flit_offer, hear, share_injection
 from kvloom.hw.meshkv.takv import swap_signature
 from kvloom.hw.meshkv.window import Window, refill_signature
-from kvloom.hw.noc.link import layout
 from kvloom.hw.noc.router import Router, grid_ports
 from kvloom.spec.accelerator import APPEND_FLITS, AcceleratorParams
 from kvloom.spec.fabric import APPEND

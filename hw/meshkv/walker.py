@@ -6,12 +6,12 @@ from amaranth import Cat, Module, Mux, Signal
 from amaranth.lib import wiring
 from amaranth.lib.wiring import In, Out
 
+from kvloom.hw.interfaces import fires, handshake, layout
 from kvloom.hw.logic import named
-from kvloom.hw.meshkv.streams import block_of, fires, handshake
+from kvloom.hw.meshkv.streams import block_of
 from kvloom.hw.meshkv.takv import Takv, swap_signature
-from kvloom.hw.noc.link import layout
 from kvloom.spec.accelerator import TASK_WORDS, AcceleratorParams
-from kvloom.spec.noc import bits_for
+from kvloom.spec.fields import bits_for
 
 TASK = layout(TASK_WORDS[0] + TASK_WORDS[1])
 

@@ -7,10 +7,10 @@ from amaranth.lib import wiring
 from amaranth.lib.memory import Memory
 from amaranth.lib.wiring import In, Out
 
+from kvloom.hw.interfaces import handshake
 from kvloom.hw.logic import choose, following, named
-from kvloom.hw.meshkv.streams import handshake
 from kvloom.spec.accelerator import BANKS, AcceleratorParams
-from kvloom.spec.noc import bits_for
+from kvloom.spec.fields import bits_for
 
 
 def refill_signature(params: AcceleratorParams) -> wiring.Signature:

@@ -29,26 +29,31 @@ class Arbiter(wiring.Component):
     until its tail has passed.
 
     Ports:
-        allowed: For each network, the inputs that no lock shuts out. From a register.
+        room: The networks on which a flit may leave in the *next* cycle.
+        open: For each network, the inputs that may ask: there is room, and no lock shuts them
+            out. From a register, since every request starts here.
         requests: For each network, the inputs that ask now.
         tails: For each network, the inputs whose flit ends a packet.
-        grant, sends: The winning input and its network, each one-hot, in the same cycle.
+        grants: For each network, the input that wins. At most one does, in the same cycle.
+        sends: The winner's network, one-hot.
     """
 
-    allowed: Any
+    room: Signal
+    open: Any
     requests: Any
     tails: Any
-    grant: Signal
+    grants: Any
     sends: Signal
 
     def __init__(self, inputs: int) -> None:
         self.inputs = inputs
         super().__init__(
             {
-                "allowed": Out(inputs, init=(1 << inputs) - 1).array(VNS),
+                "room": In(VNS),
+                "open": Out(inputs, init=(1 << inputs) - 1).array(VNS),
                 "requests": In(inputs).array(VNS),
                 "tails": In(inputs).array(VNS),
-                "grant": Out(inputs),
+                "grants": Out(inputs).array(VNS),
                 "sends": Out(VNS),
             }
         )
@@ -57,19 +62,21 @@ class Arbiter(wiring.Component):
         m = Module()
         vn1_first = Signal()
         asked = [requests.any() for requests in self.requests]
-        m.d.comb += self.sends.eq(_first_in_turn(Cat(asked), Cat(0, vn1_first)))
-        with m.If(self.sends.any()):
+        yields = (asked[1] & vn1_first, asked[0] & ~vn1_first)
+        m.d.comb += self.sends.eq(Cat(asked) & ~Cat(yields))
+        with m.If(Cat(asked).any()):
             m.d.sync += vn1_first.eq(self.sends[0])
 
-        winners = []
         for vn, requests in enumerate(self.requests):
             after_last = Signal(self.inputs, name=f"vn{vn}_after_last")
             winner = named(m, f"vn{vn}_winner", _first_in_turn(requests, after_last))
-            winners.append(winner)
+            m.d.comb += self.grants[vn].eq(Mux(yields[vn], 0, winner))
             with m.If(self.sends[vn]):
-                m.d.sync += [
-                    after_last.eq(Cat(0, (winner[:i].any() for i in range(1, self.inputs)))),
-                    self.allowed[vn].eq(Mux((winner & self.tails[vn]).any(), -1, winner)),
-                ]
-        m.d.comb += self.grant.eq(Mux(self.sends[1], winners[1], winners[0]))
+                m.d.sync += after_last.eq(Cat(0, (winner[:i].any() for i in range(1, self.inputs))))
+
+            allowed = Signal.like(self.open[vn], name=f"vn{vn}_allowed")
+            locks = named(m, f"vn{vn}_locks", winner & ~self.tails[vn])
+            free = Cat(~Cat(locks[:i], locks[i + 1 :]).any() for i in range(self.inputs))
+            soon = named(m, f"vn{vn}_allowed_next", Mux(self.sends[vn], free, allowed))
+            m.d.sync += [allowed.eq(soon), self.open[vn].eq(Mux(self.room[vn], soon, 0))]
         return m

@@ -7,9 +7,10 @@ from amaranth.lib import data, wiring
 from amaranth.lib.memory import Memory
 from amaranth.lib.wiring import In, Out
 
+from kvloom.hw.interfaces import layout
 from kvloom.hw.logic import named
-from kvloom.hw.noc.link import layout
-from kvloom.spec.noc import PORT_NAMES, VNS, MeshParams, bits_for
+from kvloom.spec.fields import bits_for
+from kvloom.spec.noc import PORT_NAMES, VNS, MeshParams
 
 HEAD = data.StructLayout({"outputs": len(PORT_NAMES), "tail": 1})
 
@@ -24,7 +25,7 @@ class InputBuffer(wiring.Component):
         heads: For each queue, the outputs that its first flit still needs (none if it is empty).
         counts: The flits in each queue.
         vn, front: The queue being read, and its first flit.
-        served: The outputs that take ``front`` now. It leaves once all have had it.
+        served: For each queue, the outputs that take its head now. It leaves once all have had it.
         freed: The queues that lose a flit in this cycle.
     """
 
@@ -35,7 +36,7 @@ class InputBuffer(wiring.Component):
     counts: Any
     vn: Signal
     front: Any
-    served: Signal
+    served: Any
     freed: Signal
 
     def __init__(self, params: MeshParams) -> None:
@@ -50,7 +51,7 @@ class InputBuffer(wiring.Component):
                 "counts": Out(range(params.depth + 1)).array(VNS),
                 "vn": In(1),
                 "front": Out(flit),
-                "served": In(len(PORT_NAMES)),
+                "served": In(len(PORT_NAMES)).array(VNS),
                 "freed": Out(VNS),
             }
         )
@@ -83,7 +84,7 @@ class InputBuffer(wiring.Component):
         head, count = self.heads[vn], self.counts[vn]
         arriving = Cat(self.route, self.flit.tail)
         push = named(m, f"vn{vn}_push", self.write & (self.flit.vn == vn))
-        left = named(m, f"vn{vn}_left", head.outputs & ~Mux(self.vn == vn, self.served, 0))
+        left = named(m, f"vn{vn}_left", head.outputs & ~self.served[vn])
         pop = self.freed[vn]
         m.d.comb += pop.eq((count != 0) & (left == 0))
 

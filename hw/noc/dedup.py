@@ -8,7 +8,8 @@ from amaranth.lib.memory import Memory
 from amaranth.lib.wiring import In, Out
 
 from kvloom.hw.logic import choose, following, index_of, named
-from kvloom.spec.noc import MeshParams, bits_for, bloom_taps
+from kvloom.spec.fields import bits_for
+from kvloom.spec.noc import MeshParams, bloom_taps
 
 
 class Dedup(wiring.Component):

@@ -1,13 +1,10 @@
 """The wires between routers, and between a router and its tile."""
 
-from amaranth.lib import data, wiring
+from amaranth.lib import wiring
 from amaranth.lib.wiring import In, Out
 
-from kvloom.spec.noc import VNS, Fields, MeshParams
-
-
-def layout(fields: Fields) -> data.StructLayout:
-    return data.StructLayout(dict(fields))
+from kvloom.hw.interfaces import layout
+from kvloom.spec.noc import VNS, MeshParams
 
 
 def link(params: MeshParams) -> wiring.Signature:

@@ -2,6 +2,7 @@
 
 from amaranth import Cat, Const, Module, Signal, Value
 
+from kvloom.hw.logic import named
 from kvloom.spec.noc import EAST, LOCAL, NORTH, PORT_NAMES, SOUTH, TURNS, WEST
 from kvloom.spec.params import Size
 
@@ -10,17 +11,12 @@ class Position:
     """A router's coordinates, decoded once for all its inputs."""
 
     def __init__(self, m: Module, mesh: Size, x: Value, y: Value) -> None:
-        def decoded(name: str, bits: list[Value]) -> Signal:
-            signal = Signal(len(bits), name=name)
-            m.d.comb += signal.eq(Cat(bits))
-            return signal
-
         self.mesh, self.x = mesh, x
         columns, rows = range(mesh.width), range(mesh.height)
-        self.east = decoded("columns_east", [x < column for column in columns])
-        self.west = decoded("columns_west", [x > column for column in columns])
-        self.south = decoded("rows_south", [y < row for row in rows])
-        self.north = decoded("rows_north", [y > row for row in rows])
+        self.east = named(m, "columns_east", Cat(x < column for column in columns))
+        self.west = named(m, "columns_west", Cat(x > column for column in columns))
+        self.south = named(m, "rows_south", Cat(y < row for row in rows))
+        self.north = named(m, "rows_north", Cat(y > row for row in rows))
 
     def route(self, m: Module, port: int, dests: Value) -> Signal:
         """The outputs, a bit each, that a flit arriving on ``port`` must leave by.

@@ -14,7 +14,8 @@ from kvloom.hw.noc.buffer import InputBuffer
 from kvloom.hw.noc.dedup import Dedup
 from kvloom.hw.noc.link import link, local_port
 from kvloom.hw.noc.route import Position
-from kvloom.spec.noc import LOCAL, PORT_NAMES, TURNS, VNS, MeshParams, bits_for
+from kvloom.spec.fields import bits_for
+from kvloom.spec.noc import LOCAL, PORT_NAMES, TURNS, VNS, MeshParams
 
 PORTS = range(len(PORT_NAMES))
 FEEDERS = tuple(tuple(i for i in PORTS if output in TURNS[i]) for output in PORTS)
@@ -34,10 +35,11 @@ def _granted(m: Module, name: str, arbiter: Arbiter, flits: list[Value]) -> Valu
     Four flits fit one six-input LUT a bit only with an encoded select. For two or five, gating
     each by its grant takes no more LUTs and saves the encoder's delay.
     """
+    grant = named(m, f"{name}_grant", arbiter.grants[0] | arbiter.grants[1])
     if len(flits) == 4:
-        source = named(m, f"{name}_source", index_of(arbiter.grant))
+        source = named(m, f"{name}_source", index_of(grant))
         return Mux(arbiter.sends.any(), choose(source, flits), 0)
-    gated = (Mux(arbiter.grant[i], flit, 0) for i, flit in enumerate(flits))
+    gated = (Mux(grant[i], flit, 0) for i, flit in enumerate(flits))
     return functools.reduce(operator.or_, gated)
 
 
@@ -105,9 +107,9 @@ class Router(wiring.Component):
                 m.d.sync += incoming.credit.eq(buffer.freed)
             m.d.comb += buffer.route.eq(position.route(m, port, buffer.flit.dests))
 
-        has_room = self._count_credits(m, arbiters)
+        self._count_credits(m, arbiters)
         for port in PORTS:
-            self._request(m, port, buffers[port], arbiters, has_room)
+            self._request(m, port, buffers[port], arbiters)
         for port, arbiter in enumerate(arbiters):
             outgoing = self.eject if port == LOCAL else getattr(self, f"{PORT_NAMES[port]}_out")
             fronts = [buffers[i].front.as_value() for i in FEEDERS[port]]
@@ -147,60 +149,48 @@ class Router(wiring.Component):
         wanted = named(m, "wanted", buffer.flit.dests.any())
         m.d.comb += [buffer.write.eq(staged & wanted), self.dropped.eq(staged & ~wanted)]
 
-    def _count_credits(self, m: Module, arbiters: list[Arbiter]) -> list[Value]:
-        """For each output, a bit for each network that says whether a flit may leave."""
+    def _count_credits(self, m: Module, arbiters: list[Arbiter]) -> None:
         depth = self.params.depth
-        has_room: list[Value] = [self.eject.ready]
+        m.d.comb += arbiters[LOCAL].room.eq(-1)  # `eject.ready` is not known a cycle ahead.
         away = []
         for name, arbiter in zip(PORT_NAMES[1:], arbiters[1:], strict=True):
-            room = Signal(VNS, name=f"{name}_room", init=(1 << VNS) - 1)
             for vn in range(VNS):
                 spent = Signal(range(depth + 1), name=f"{name}_vn{vn}_spent")
                 back = getattr(self, f"{name}_out").credit[vn]
                 send = arbiter.sends[vn]
                 with m.If(send & ~back):
-                    m.d.sync += [spent.eq(spent + 1), room[vn].eq(spent != depth - 1)]
+                    m.d.sync += spent.eq(spent + 1)
                 with m.Elif(back & ~send):
-                    m.d.sync += [spent.eq(spent - 1), room[vn].eq(1)]
+                    m.d.sync += spent.eq(spent - 1)
+                full = Mux(send, spent == depth - 1, spent == depth)
+                m.d.comb += arbiter.room[vn].eq(back | ~full)
                 with m.If(back):
                     m.d.sync += Assert(spent != 0, "a credit came back with no flit outstanding")
                 if vn == 1:
                     away.append(spent)
-            has_room.append(room)
         m.d.comb += self.occupancy.eq((away[0] + away[1]) + (away[2] + away[3]))
-        return has_room
 
-    def _request(
-        self,
-        m: Module,
-        port: int,
-        buffer: InputBuffer,
-        arbiters: list[Arbiter],
-        has_room: list[Value],
-    ) -> None:
+    def _request(self, m: Module, port: int, buffer: InputBuffer, arbiters: list[Arbiter]) -> None:
         """Pick one of the input's two queues, since they share a read port, and ask for every
         output that its head needs and could have."""
         name = PORT_NAMES[port]
         places = {output: FEEDERS[output].index(port) for output in TURNS[port]}
         possible = [
-            {
-                output: head.outputs[output]
-                & has_room[output][vn]
-                & arbiters[output].allowed[vn][i]
-                for output, i in places.items()
-            }
+            {o: head.outputs[o] & arbiters[o].open[vn][i] for o, i in places.items()}
             for vn, head in enumerate(buffer.heads)
         ]
+        for vn in range(VNS):
+            possible[vn][LOCAL] &= self.eject.ready[vn]
         can0, can1 = (
             named(m, f"{name}_vn{vn}_can_go", Cat(possible[vn].values()).any()) for vn in range(VNS)
         )
         vn1_first = Signal(name=f"{name}_vn1_first")
         m.d.comb += buffer.vn.eq(can1 & (vn1_first | ~can0))
-        with m.If(buffer.served.any()):
+        with m.If(Cat(*buffer.served).any()):
             m.d.sync += vn1_first.eq(~buffer.vn)
         yields = (can1 & vn1_first, can0 & ~vn1_first)
         for output, i in places.items():
-            m.d.comb += buffer.served[output].eq(arbiters[output].grant[i])
             for vn, head in enumerate(buffer.heads):
+                m.d.comb += buffer.served[vn][output].eq(arbiters[output].grants[vn][i])
                 m.d.comb += arbiters[output].requests[vn][i].eq(possible[vn][output] & ~yields[vn])
                 m.d.comb += arbiters[output].tails[vn][i].eq(head.tail)

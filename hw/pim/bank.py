@@ -11,8 +11,8 @@ from kvloom.hw.hierarchy import Shared
 from kvloom.hw.logic import choose
 from kvloom.hw.pim.fpu import Fpu
 from kvloom.hw.pim.words import strobe
+from kvloom.spec.fields import bits_for
 from kvloom.spec.fp import FP16
-from kvloom.spec.noc import bits_for
 from kvloom.spec.pim.bank import BankParams
 
 

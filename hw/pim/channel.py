@@ -17,8 +17,8 @@ from kvloom.hw.pim.bank import Bank
 from kvloom.hw.pim.sequencer import COLUMN_LAYOUT, ROW_LAYOUT, STEP_LAYOUT, Sequencer
 from kvloom.hw.pim.softmax import MINUS_INFINITY, NORMALISER_LATENCY, Softmax
 from kvloom.hw.pim.words import operate, split, strobe, tree
+from kvloom.spec.fields import bits_for
 from kvloom.spec.fp import FP16, FP32, MUL_LATENCY
-from kvloom.spec.noc import bits_for
 from kvloom.spec.pim.channel import PROBABILITY_LATENCY, ChannelParams
 from kvloom.spec.pim.commands import Kind, Load, Unload
 

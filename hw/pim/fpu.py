@@ -11,8 +11,8 @@ from kvloom.hw.fp.mul import Multiplier
 from kvloom.hw.fp.pipeline import delayed
 from kvloom.hw.logic import choose, named
 from kvloom.hw.pim.words import operate, split, strobe
+from kvloom.spec.fields import bits_for
 from kvloom.spec.fp import ADD_LATENCY, FP16
-from kvloom.spec.noc import bits_for
 from kvloom.spec.pim.bank import PRODUCT_LATENCY, BankParams
 
 

@@ -7,7 +7,7 @@ from amaranth.lib import data, stream, wiring
 from amaranth.lib.wiring import In, Out
 
 from kvloom.hw.logic import choose, named
-from kvloom.spec.noc import bits_for
+from kvloom.spec.fields import bits_for
 from kvloom.spec.pim.channel import PROBABILITY_LATENCY, ChannelParams
 from kvloom.spec.pim.commands import COLUMN_COMMAND, ROW_COMMAND, STEP, Kind, Load, Unload
 

@@ -14,8 +14,8 @@ from kvloom.hw.fp.pipeline import delayed
 from kvloom.hw.fp.recip import Reciprocal
 from kvloom.hw.logic import choose, named
 from kvloom.hw.pim.words import operate, split, strobe, tree
+from kvloom.spec.fields import bits_for
 from kvloom.spec.fp import COMPARE_LATENCY, FP16, FP32, RECIP_LATENCY
-from kvloom.spec.noc import bits_for
 from kvloom.spec.pim.bank import tree_levels
 from kvloom.spec.pim.channel import PROBABILITY_LATENCY, TOTAL_FRACTION_BITS, ChannelParams
 

@@ -8,7 +8,7 @@ from kvloom.model.meshkv.host import Phase
 from kvloom.spec.accelerator import AcceleratorParams
 from kvloom.spec.axi import COMMAND_HEADER, RESULT_HEADER, bus_bytes, chunk_bytes, header_beats
 from kvloom.spec.fabric import FabricParams
-from kvloom.spec.noc import pack, unpack
+from kvloom.spec.fields import pack, unpack
 
 
 def to_beats(values: Iterable[int], beat_bytes: int) -> bytes:

@@ -22,7 +22,7 @@ from kvloom.spec.axi import (
 )
 from kvloom.spec.errors import InputError, ToolError
 from kvloom.spec.fabric import FabricParams
-from kvloom.spec.noc import pack, width_of
+from kvloom.spec.fields import pack, width_of
 
 POLLS = 100_000
 

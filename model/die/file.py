@@ -11,7 +11,7 @@ from kvloom.model.die.profile import KERNEL_AXES, Die, Kernel
 from kvloom.model.die.roofline import Roofline
 from kvloom.model.die.surface import Surface
 from kvloom.spec.config import read_toml
-from kvloom.spec.errors import InputError
+from kvloom.spec.errors import InputError, check_version
 from kvloom.spec.files import write_text
 from kvloom.spec.table import read_table
 
@@ -55,10 +55,7 @@ def _build(values: dict[str, Any], path: Path) -> Die:
         raise InputError(
             f"no format_version; begin the file with format_version = {PROFILE_FORMAT}"
         )
-    if str(version) != str(PROFILE_FORMAT):
-        raise InputError(
-            f"format_version is {version!r}, and this kvloom reads {PROFILE_FORMAT}; upgrade kvloom"
-        )
+    check_version(version, PROFILE_FORMAT, "it")
     inherited: dict[str, Any] = {}
     if (base := values.pop("base", None)) is not None:
         if not isinstance(base, str) or base.lower() not in PRESETS:

@@ -12,7 +12,7 @@ from kvloom.model.noc.flit import KIND_SHIFT, TAIL, VN_SHIFT, handle_of, multica
 from kvloom.model.noc.mesh import allow
 from kvloom.spec.accelerator import APPEND_FLITS, INBOX_FLITS, PART_TAG
 from kvloom.spec.fabric import APPEND, DESCRIPTOR, KIND_BITS
-from kvloom.spec.noc import shift_of
+from kvloom.spec.fields import shift_of
 
 _PARTS_AT = shift_of(PART_TAG, "parts")
 

@@ -8,7 +8,7 @@ import numpy as np
 from kvloom.model.meshkv.tasks import Span
 from kvloom.spec.accelerator import DESCRIPTOR_TAG, QUERY_TAG, TASK_WORDS, AcceleratorParams
 from kvloom.spec.fabric import APPEND, DESCRIPTOR, QUERY
-from kvloom.spec.noc import pack
+from kvloom.spec.fields import pack
 
 
 class Command(NamedTuple):

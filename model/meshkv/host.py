@@ -22,7 +22,7 @@ from kvloom.model.meshkv.placement import head_table, home_table
 from kvloom.model.meshkv.tasks import Head, Span, Task, bundles, plan_rounds, prefix_tokens, readers
 from kvloom.spec.accelerator import AcceleratorParams
 from kvloom.spec.errors import InputError
-from kvloom.spec.noc import pack, unpack
+from kvloom.spec.fields import pack, unpack
 
 
 class Swap(NamedTuple):

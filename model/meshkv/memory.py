@@ -12,7 +12,7 @@ from kvloom.model.jit import fragment, kernel
 from kvloom.model.meshkv.setup import field
 from kvloom.spec.accelerator import AcceleratorParams
 from kvloom.spec.fabric import MAX_READS
-from kvloom.spec.noc import width_of
+from kvloom.spec.fields import width_of
 
 TICKS = 16
 """Rates are kept in 2**-TICKS of a cycle."""

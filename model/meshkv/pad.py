@@ -27,7 +27,7 @@ from kvloom.model.noc.flit import KIND_SHIFT, TAIL, Pool, handle_of, kind_of, un
 from kvloom.model.noc.mesh import can_inject
 from kvloom.spec.accelerator import QUERY_TAG
 from kvloom.spec.fabric import KIND_BITS, PART, QUERY
-from kvloom.spec.noc import shift_of
+from kvloom.spec.fields import shift_of
 
 _ROOT_AT, _CONTEXT_AT, _INDEX_AT = (shift_of(QUERY_TAG, n) for n in ("root", "context", "index"))
 

@@ -5,7 +5,7 @@ from typing import Any
 from kvloom.model.bits import records
 from kvloom.model.jit import fragment
 from kvloom.spec.fabric import KIND_BITS, FabricParams
-from kvloom.spec.noc import shift_of
+from kvloom.spec.fields import shift_of
 
 _COPIED = (
     "chunk_size chunks slots job_places reads multicast fetch_vn hold_cycles patience_cycles "

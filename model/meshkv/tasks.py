@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from kvloom.spec.fabric import FabricParams
-from kvloom.spec.noc import pack
+from kvloom.spec.fields import pack
 
 Head = tuple[int, int]
 """(stream, head)"""

@@ -6,7 +6,7 @@ from kvloom.model.bits import records
 from kvloom.model.jit import fragment, kernel
 from kvloom.model.meshkv.setup import field
 from kvloom.spec.accelerator import TASK_WORDS
-from kvloom.spec.noc import shift_of
+from kvloom.spec.fields import shift_of
 
 _NAMES = [name for word in TASK_WORDS for name, _ in word]
 (

@@ -30,7 +30,8 @@ from kvloom.model.noc.flit import (
 )
 from kvloom.model.noc.route import Routes, new_routes
 from kvloom.model.noc.router import EACH, INPUTS, LANE, PORTS, SPREAD, allocate, new_routers
-from kvloom.spec.noc import LOCAL, VNS, MeshParams, bits_for
+from kvloom.spec.fields import bits_for
+from kvloom.spec.noc import LOCAL, VNS, MeshParams
 
 INDEX = 0xFFFFF
 """Masking an index with this spares Numba's check for a negative one."""

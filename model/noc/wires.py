@@ -18,7 +18,8 @@ from kvloom.model.noc.flit import (
     vn_of,
 )
 from kvloom.model.noc.mesh import Network, advance, allow, can_inject, inject, node_of
-from kvloom.spec.noc import LOCAL, VNS, MeshParams, width_of
+from kvloom.spec.fields import width_of
+from kvloom.spec.noc import LOCAL, VNS, MeshParams
 
 VALID, BACK, FLIT = range(3)
 """The columns of a port's row. ``BACK`` is ``ready`` or ``credit``; the flit's words come last."""

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from kvloom.spec.noc import Fields
+from kvloom.spec.fields import Fields
 from kvloom.spec.pim.commands import COLUMN_COMMAND, STEP
 
 Record = Any

@@ -1,7 +1,6 @@
 """A driver's link to an AXI top that runs in Icarus Verilog."""
 
 import pickle
-import shutil
 import subprocess
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
@@ -53,7 +52,7 @@ class SimulatedLink:
             self._pipe, theirs = Pipe()
             self._log = work / "log"
             environment = cocotb_environment(top, f"{__package__}.server")
-            vvp = shutil.which("vvp", path=tool.environment()["PATH"]) or "vvp"
+            vvp = tool.helper("vvp")
             with theirs, self._log.open("wb") as log:
                 process = subprocess.Popen(
                     [vvp, "-n", "-i", "-m", cocotb_config.lib_entry("vpi", "icarus"), "top"],

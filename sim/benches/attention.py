@@ -15,7 +15,7 @@ from kvloom.model.meshkv.exact import exact_attention
 from kvloom.sim.bench import Bench, BenchError
 from kvloom.sim.frame import Frame, Wire
 from kvloom.spec.attention import LEVEL_BITS, AttentionParams
-from kvloom.spec.noc import Fields, width_of
+from kvloom.spec.fields import Fields, width_of
 
 Word = NDArray[np.int64]
 Reals = NDArray[np.float64]

@@ -17,7 +17,7 @@ from kvloom.sim.benches.links import LinkProbes, rows, tile_name
 from kvloom.sim.benches.packets import Weather
 from kvloom.sim.frame import Frame, Wire
 from kvloom.spec.fabric import KIND_NAMES, FabricParams
-from kvloom.spec.noc import Fields, bits_for, unpack, width_of
+from kvloom.spec.fields import Fields, bits_for, unpack, width_of
 
 HEADS_AT_ONCE = 4
 MOSTLY = (0.1, 0.6, 0.9, 1.0, 1.0, 1.0)

@@ -7,7 +7,8 @@ import numpy as np
 from kvloom.model.noc.mesh import Network
 from kvloom.model.noc.wires import new_wiring, row_words, show_links
 from kvloom.sim.frame import Frame, Wire
-from kvloom.spec.noc import PORT_NAMES, VNS, Fields, MeshParams, neighbour, width_of
+from kvloom.spec.fields import Fields, width_of
+from kvloom.spec.noc import PORT_NAMES, VNS, MeshParams, neighbour
 from kvloom.spec.params import Size
 
 

@@ -18,7 +18,7 @@ from kvloom.sim.bench import Bench, BenchError
 from kvloom.sim.benches.episodes import random_episodes
 from kvloom.sim.frame import Wire
 from kvloom.spec.accelerator import APPEND_FLITS, AcceleratorParams
-from kvloom.spec.noc import bits_for, width_of
+from kvloom.spec.fields import bits_for, width_of
 
 Job = Callable[[Session], Script[Any]]
 SPELL_CYCLES = 50

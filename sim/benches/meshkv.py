@@ -7,7 +7,7 @@ from kvloom.sim.benches.machine import Job, MachineBench, MemoryPorts
 from kvloom.sim.benches.takv import swap_wires
 from kvloom.sim.frame import Frame, Wire
 from kvloom.spec.accelerator import AcceleratorParams
-from kvloom.spec.noc import bits_for
+from kvloom.spec.fields import bits_for
 
 
 class MeshkvBench(MachineBench):

@@ -12,8 +12,8 @@ from kvloom.model.pim.bank import Bank, BankInputs
 from kvloom.model.pim.records import COMMAND_TYPE, Record, Records, pack_lanes
 from kvloom.sim.bench import Bench, BenchError
 from kvloom.sim.frame import Frame, Wire
+from kvloom.spec.fields import bits_for
 from kvloom.spec.fp import FP16
-from kvloom.spec.noc import bits_for
 from kvloom.spec.pim.bank import MAC_SPACING, BankParams
 from kvloom.spec.pim.commands import Kind
 

@@ -16,8 +16,8 @@ from kvloom.model.pim.program import compile_kernel
 from kvloom.model.pim.records import COMMAND_TYPE, Record, Records, pack, pack_lanes
 from kvloom.sim.bench import Bench, BenchError
 from kvloom.sim.frame import Frame, Wire
+from kvloom.spec.fields import bits_for, width_of
 from kvloom.spec.fp import FP16, FP32
-from kvloom.spec.noc import bits_for, width_of
 from kvloom.spec.pim.channel import ChannelParams
 from kvloom.spec.pim.commands import COLUMN_COMMAND, ROW_COMMAND, STEP, Kind
 

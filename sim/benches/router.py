@@ -14,6 +14,7 @@ from kvloom.sim.benches.links import LinkProbes, port_wires, rows
 from kvloom.sim.benches.mesh import SINK_CHANCES
 from kvloom.sim.benches.packets import Flit, PacketSource, Scoreboard, Weather, members
 from kvloom.sim.frame import Frame, Wire
+from kvloom.spec.fields import bits_for
 from kvloom.spec.noc import (
     EAST,
     LOCAL,
@@ -25,7 +26,6 @@ from kvloom.spec.noc import (
     VNS,
     WEST,
     MeshParams,
-    bits_for,
     neighbour,
 )
 

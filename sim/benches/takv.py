@@ -8,7 +8,7 @@ from kvloom.model.meshkv.takv import commit, home_of, new_takv
 from kvloom.sim.bench import Bench, BenchError
 from kvloom.sim.frame import Frame, Wire
 from kvloom.spec.fabric import TakvParams
-from kvloom.spec.noc import bits_for, pack, width_of
+from kvloom.spec.fields import bits_for, pack, width_of
 
 SWAP_CHANCE = 0.02
 

@@ -20,7 +20,8 @@ from kvloom.sim.benches.takv import swap_wires
 from kvloom.sim.frame import Frame, Wire
 from kvloom.spec.accelerator import INBOX_FLITS, PART_TAG, QUERY_TAG, AcceleratorParams
 from kvloom.spec.fabric import APPEND, FETCH_FIELDS, KV_FETCH, PART
-from kvloom.spec.noc import OPPOSITE, PORT_NAMES, bits_for, neighbour, pack, unpack, width_of
+from kvloom.spec.fields import bits_for, pack, unpack, width_of
+from kvloom.spec.noc import OPPOSITE, PORT_NAMES, neighbour
 
 
 class _OneTile(MachineBench):

@@ -105,16 +105,8 @@ def build(
     if simulator == "verilator":
         command = (program, "+verilator+error+limit+1000000")
     else:
-        vvp = shutil.which("vvp", path=tool.environment()["PATH"]) or "vvp"
-        command = (
-            vvp,
-            "-n",
-            "-i",
-            "-m",
-            cocotb_config.lib_entry("vpi", "icarus"),
-            program,
-            "-none",
-        )
+        library = cocotb_config.lib_entry("vpi", "icarus")
+        command = (tool.helper("vvp"), "-n", "-i", "-m", library, program, "-none")
     return Build(command, frozenset((folder / "absent").read_text("utf-8").split()), reused)
 
 

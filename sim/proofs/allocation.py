@@ -7,7 +7,7 @@ from amaranth import Cat, Const, Mux, Signal, Value
 from kvloom.sim.proofs.monitor import Monitor, any_of, implies
 from kvloom.sim.proofs.queue import Queue
 from kvloom.sim.proofs.routing import PORTS, is_xy_turn
-from kvloom.spec.noc import PORT_NAMES, VNS
+from kvloom.spec.noc import LOCAL, PORT_NAMES, VNS
 
 _FEEDERS = tuple(tuple(port for port in PORTS if is_xy_turn(port, output)) for output in PORTS)
 
@@ -47,7 +47,9 @@ class Allocation:
             ahead = monitor.net(f"{arbiter}.vn{vn}_after_last")
             after = [ahead == everyone & -2 << last for last in range(len(feeders))]
             monitor.lemma(
-                monitor.net(f"{arbiter}.allowed_{vn}") == allowed,
+                monitor.net(f"{arbiter}.vn{vn}_allowed") == allowed,
+                monitor.net(f"{arbiter}.open_{vn}")
+                == Mux(room[vn] | (output == LOCAL), allowed, 0),
                 any_of(after) & (holder & ~Cat(after) == 0),
             )
             other_network_first = monitor.net(f"{arbiter}.vn1_first") != vn

@@ -14,14 +14,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from kvloom.hw.noc.link import layout
+from kvloom.hw.interfaces import layout
 from kvloom.sim.proofs.monitor import Monitor
 from kvloom.sim.proofs.netlist import Netlist
 from kvloom.sim.proofs.routing import PORTS, Routing
 from kvloom.sim.proofs.table import tabulate
 from kvloom.sim.proofs.verdict import Verdict, by_exhaustion
 from kvloom.spec.errors import InputError
-from kvloom.spec.noc import LOCAL, PORT_NAMES, MeshParams, shift_of
+from kvloom.spec.fields import shift_of
+from kvloom.spec.noc import LOCAL, PORT_NAMES, MeshParams
 from kvloom.spec.tools import require_tool
 
 

@@ -7,7 +7,7 @@ from amaranth.lib import data
 
 from kvloom.sim.proofs.monitor import Monitor, implies
 from kvloom.sim.proofs.routing import PORTS
-from kvloom.spec.noc import bits_for
+from kvloom.spec.fields import bits_for
 
 _ENTRY = data.StructLayout({"route": len(PORTS), "tail": 1, "watched": 1})
 

@@ -7,9 +7,9 @@ at the stage between `inject` and its buffer, and to learn which queue a leaving
 from collections.abc import Iterable
 from typing import Any
 
-from amaranth import Cat, Mux, Signal, Value
+from amaranth import Cat, Signal, Value
 
-from kvloom.hw.noc.link import layout
+from kvloom.hw.interfaces import layout
 from kvloom.sim.proofs.allocation import Allocation
 from kvloom.sim.proofs.monitor import Monitor, any_of, implies
 from kvloom.sim.proofs.queue import Queue
@@ -141,7 +141,6 @@ class _Router:
             monitor.lemma(monitor.net(f"{side}_vn{vn}_spent") == spent)
             self.spent.append(spent)
             room.append(spent < self.depth)
-        monitor.lemma(monitor.net(f"{side}_room") == Cat(room))
         return monitor.wire(Cat(room))
 
     def cover(self) -> None:
@@ -163,11 +162,10 @@ class _Router:
         if port != LOCAL:
             monitor.assume(implies(valid, route))
         entry = monitor.wire(Cat(route, flit.tail, flit.as_value() == self.watched))
-        served, reading = monitor.net(f"{buffer}.served"), monitor.net(f"{buffer}.vn")
         legal = sum(is_xy_turn(port, output) << output for output in PORTS)
         for vn in range(VNS):
             push = monitor.wire(valid & (flit.vn == vn))
-            queue = Queue(monitor, self.depth, push, entry, Mux(reading == vn, served, 0))
+            queue = Queue(monitor, self.depth, push, entry, monitor.net(f"{buffer}.served_{vn}"))
             queue.relate(monitor, buffer, vn, self.watched, legal)
             self.queues[port, vn] = queue
             self.credits.holds(implies(push, queue.count < self.depth))

@@ -11,7 +11,7 @@ from kvloom.sim.proofs.table import tabulate
 from kvloom.sim.proofs.verdict import Verdict, by_exhaustion
 from kvloom.spec.errors import InputError
 from kvloom.spec.fabric import TakvParams
-from kvloom.spec.noc import shift_of
+from kvloom.spec.fields import shift_of
 
 MAX_BLOCKS = 1 << 24
 

@@ -9,6 +9,7 @@ from itertools import islice
 
 from kvloom.sim.trace.signals import Variable
 from kvloom.spec.diff import parse_moment
+from kvloom.spec.errors import check_version
 
 TRACE_FORMAT = 1
 MAX_VARIABLES = 4_000_000
@@ -133,10 +134,6 @@ def _read_stamp(header: Header, words: list[bytes]) -> None:
     stamp: dict[str, str] = dict(re.findall(r"(\w+)=(\S+)", _text(words, " ")))
     if "format_version" not in stamp:
         return
-    if stamp["format_version"] != str(TRACE_FORMAT):
-        raise ValueError(
-            f"the trace has format_version {stamp['format_version']}, "
-            f"and this kvloom reads {TRACE_FORMAT}; upgrade kvloom"
-        )
+    check_version(stamp["format_version"], TRACE_FORMAT, "the trace")
     header.clock = stamp.get("clock")
     header.first_cycle = _integer(stamp.get("first_cycle", "0"), "first_cycle")

@@ -4,10 +4,10 @@ import functools
 from fractions import Fraction
 from typing import Annotated, Literal, Self
 
-from pydantic import BeforeValidator, model_validator
+from pydantic import model_validator
 
 from kvloom.spec.fp import ADD_LATENCY, FORMATS, MUL_LATENCY, Format
-from kvloom.spec.params import Params, param
+from kvloom.spec.params import LOWER_CASE, Params, param
 
 MAX_FPUS = 16
 MAC_SPACING = ADD_LATENCY + 1
@@ -15,10 +15,7 @@ MAC_SPACING = ADD_LATENCY + 1
 PRODUCT_LATENCY = 1 + MUL_LATENCY
 """From a MAC to its products."""
 
-Accumulation = Annotated[
-    Literal["fp16", "fp32"],
-    BeforeValidator(lambda name: name.lower() if isinstance(name, str) else name),
-]
+Accumulation = Annotated[Literal["fp16", "fp32"], LOWER_CASE]
 FPUS_DOC = "FPUs for each bank: 4 is 4P1B, 1 is 1P1B, 0.5 is 1P2B"
 ACCUMULATION_DOC = "format of products and sums in a bank: fp16 or fp32"
 ENTRIES_DOC = "words in each of an FPU's two input buffers, and in each of its two sets of sums"

@@ -2,7 +2,7 @@
 
 from enum import IntEnum
 
-from kvloom.spec.noc import Fields
+from kvloom.spec.fields import Fields
 
 
 class Kind(IntEnum):

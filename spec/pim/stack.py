@@ -2,9 +2,9 @@
 
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, model_validator
+from pydantic import model_validator
 
-from kvloom.spec.params import Count, param
+from kvloom.spec.params import LOWER_CASE, Count, param
 from kvloom.spec.pim.bank import ACCUMULATION_DOC, ENTRIES_DOC, FPUS_DOC, Accumulation, arrangement
 from kvloom.spec.pim.timing import ATTACC, TimingParams
 
@@ -22,10 +22,7 @@ ROWS = 16384
 ROW_COLUMNS = 32
 COLUMN_BYTES = 32
 
-Device = Annotated[
-    Literal["attacc", "hbm-pim", "fc-pim", "attn-pim"],
-    BeforeValidator(lambda name: name.lower() if isinstance(name, str) else name),
-]
+Device = Annotated[Literal["attacc", "hbm-pim", "fc-pim", "attn-pim"], LOWER_CASE]
 
 
 def _energy(default: float, doc: str, unit: str = "pJ/bit") -> Any:

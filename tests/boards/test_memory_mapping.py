@@ -8,7 +8,8 @@ from kvloom.hw.meshkv.window import Window
 from kvloom.hw.noc.buffer import InputBuffer
 from kvloom.hw.verilog.emit import emit
 from kvloom.spec.accelerator import BANKS, AcceleratorParams
-from kvloom.spec.noc import MeshParams, width_of
+from kvloom.spec.fields import width_of
+from kvloom.spec.noc import MeshParams
 
 targets = pytest.mark.parametrize("target", [XCUP, ECP5], ids=lambda target: target.name)
 

@@ -76,6 +76,20 @@ def test_a_commands_toml_names_every_parameter(kvloom, name):
     assert all(f"\n{field} =" in text or f"\n# {field} =" in text for field in fields)
 
 
+@pytest.mark.parametrize(
+    ("name", "words"),
+    [
+        ("meshkv", ("gpt2", "--mesh", "2x2", "--context", 64, "--layers", 2, "--fabric", "cent")),
+        ("characterise", ("meshkv", "--set", "mesh=1x1")),
+    ],
+)
+def test_an_unedited_toml_changes_nothing(kvloom, name, words):
+    Path("same.toml").write_text(kvloom("params", name).out)
+    plain = kvloom(name, *words, "--json").json
+    configured = kvloom(name, *words, "--config", "same.toml", "--json").json
+    assert configured | {"cpu_s": 0} == plain | {"cpu_s": 0}
+
+
 def test_flags_override_a_config_file_and_set_overrides_both(kvloom):
     Path("mine.toml").write_text(
         kvloom("params", "dedup", "--set", "tags=3", "--set", "mesh=3x3").out

@@ -22,8 +22,8 @@ from kvloom.spec.accelerator import AcceleratorParams
 from kvloom.spec.axi import chunk_bytes, fabric_view
 from kvloom.spec.errors import InputError, ToolError
 from kvloom.spec.fabric import FabricParams
+from kvloom.spec.fields import pack
 from kvloom.spec.fp import FP16
-from kvloom.spec.noc import pack
 from kvloom.spec.pim.channel import ChannelParams
 
 SMALL = dict(mesh="2x1", layers=1, heads=2, kv_heads=1, jobs=2, tags=2, bloom_bits=16, depth=4)

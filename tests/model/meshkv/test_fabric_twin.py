@@ -12,7 +12,7 @@ from kvloom.model.meshkv.placement import head_table, home_table
 from kvloom.model.noc.mesh import is_empty
 from kvloom.spec.errors import InputError
 from kvloom.spec.fabric import FabricParams
-from kvloom.spec.noc import pack
+from kvloom.spec.fields import pack
 
 
 @given(st.integers(1, 16), st.integers(1, 16), st.integers(1, 130), st.integers(1, 600))

@@ -20,7 +20,7 @@ SIZES = {
     "sequencer": {"n_rc": 80, "n_rfc": 100, "n_refi": 400},  # HBM3's nRC hides behind nRAS + nRP.
 }
 FAULTS = [
-    ("router", "credits", "east_room", 0, 1),
+    ("router", "credits", "east_arbiter.open_0", 0, 1),
     ("router", "credits", "west_in_credit", 1, 0),
     ("router", "injection", "stage", 1, 0),
     ("router", "delivery", "west_buffer.vn0_left", 0, 0),  # Loses a branch.
@@ -28,7 +28,7 @@ FAULTS = [
     ("router", "delivery", "north_buffer.vn1_end", 0, 1),  # Writes out of order.
     ("router", "delivery", "south_buffer.flits[1]", 0, 0),
     ("router", "xy-turns", "columns_east", 1, 1),
-    ("router", "whole-packets", "east_arbiter.allowed_0", 0, 1),
+    ("router", "whole-packets", "east_arbiter.vn0_allowed", 0, 1),
     ("router", "fairness", "east_arbiter.vn0_after_last", 1, 0),
     ("router", "fairness", "east_arbiter.vn1_first", 0, 0),
     ("router", "fairness", "west_vn1_first", 0, 0),
