@@ -39,7 +39,9 @@ class Roofline(Params):
 
     @classmethod
     def fit(cls, peaks: Peaks, work: Work, time_s: NDArray[np.float64]) -> Self:
-        """Least squares on the logarithm of time, by Levenberg–Marquardt."""
+        """Least squares on the logarithm of time."""
+        from scipy.optimize import least_squares  # Slow to import, and only a table needs it.
+
         compute, memory = work.flops / peaks.peak_flops, work.bytes / peaks.memory_bandwidth
         slowdown = np.log(np.median(time_s / np.maximum(compute, memory)))
         start = np.array([-slowdown, -slowdown, np.log(time_s.min() / 4), np.log(0.25)])
@@ -51,16 +53,7 @@ class Roofline(Params):
             # The faint pull to the start settles whatever the rows leave open.
             return np.concatenate([np.log(modelled / time_s), 1e-3 * (logs - start)])
 
-        logs, damping = np.clip(start, lowest, highest), 1.0
-        for _ in range(100):
-            now = errors(logs)
-            slopes = np.stack([(errors(logs + 1e-6 * axis) - now) / 1e-6 for axis in np.eye(4)])
-            step = np.linalg.solve(slopes @ slopes.T + damping * np.eye(4), slopes @ now)
-            trial = np.clip(logs - step, lowest, highest)
-            if np.square(errors(trial)).sum() < np.square(now).sum():
-                logs, damping = trial, damping / 3
-            else:
-                damping *= 4
+        logs = least_squares(errors, np.clip(start, lowest, highest), bounds=(lowest, highest)).x
         names = "compute_efficiency", "memory_efficiency", "overhead_s", "softness"
         return cls.of({n: float(f"{v:.4g}") for n, v in zip(names, np.exp(logs), strict=True)})
 
