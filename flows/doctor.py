@@ -1,5 +1,7 @@
 """``kvloom doctor``: which outside programs are at hand."""
 
+import os
+import sys
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -23,8 +25,11 @@ class ToolState:
 
 @dataclass(frozen=True)
 class DoctorResult:
+    """``search_path`` is a ``PATH`` that holds kvloom, its Python and the tools that were found."""
+
     tools: tuple[ToolState, ...]
     cache: Path
+    search_path: str
 
 
 def doctor(*, install: bool = False) -> DoctorResult:
@@ -44,4 +49,7 @@ def doctor(*, install: bool = False) -> DoctorResult:
                 download=f"{tool.bundle.size} from {tool.bundle.source}",
             )
         )
-    return DoctorResult(tuple(states), cache_dir())
+    # Fetched tools go last: their folders also hold a Python, a compiler and a make.
+    folders = [str(Path(sys.executable).parent), *os.get_exec_path()]
+    folders += [str(state.path.parent) for state in states if state.path]
+    return DoctorResult(tuple(states), cache_dir(), os.pathsep.join(dict.fromkeys(folders)))

@@ -15,12 +15,17 @@ PARAMS = Params
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--install", action="store_true", help="fetch every missing tool now")
+    parser.add_argument(
+        "--path", action="store_true", help="print only a PATH with kvloom and the tools on it"
+    )
 
 
 def run(args: argparse.Namespace) -> Outcome:
     from kvloom.flows.doctor import doctor
 
     result = doctor(install=args.install)
+    if args.path:
+        return Outcome(result, [result.search_path])
     rows = (
         (t.name, t.purpose, t.minimum, t.version, t.origin if t.found else f"missing: {t.download}")
         for t in result.tools

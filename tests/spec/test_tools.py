@@ -1,4 +1,7 @@
 import os
+import shutil
+import sys
+from pathlib import Path
 
 import pytest
 
@@ -34,6 +37,13 @@ def test_a_missing_tool_is_a_message_when_installing_is_off(bare_machine, kvloom
     assert report.status == 0
     assert [tool["name"] for tool in report.json["tools"]] == list(TOOLS)
     assert report.json["tools"][0]["origin"] == "missing"
+
+
+def test_doctors_path_holds_the_tools_and_this_python(kvloom):
+    icarus = require_tool("iverilog")
+    path = kvloom("doctor", "--path").out.removesuffix("\n")
+    assert str(icarus.path.parent) in path.split(os.pathsep)
+    assert Path(shutil.which("python3", path=path)).parent == Path(sys.executable).parent
 
 
 def test_a_failed_install_leaves_nothing_behind(tmp_path, monkeypatch):
