@@ -1,92 +1,70 @@
 """Proving that no legal input can tell a mutant from the design, so no bench could catch it."""
 
 import math
+from collections.abc import Iterator
 from pathlib import Path
 
 from kvloom.sim.frame import Frame
-from kvloom.sim.mutation.aig import Aig
 from kvloom.sim.mutation.faults import SELECT
-from kvloom.spec.tools import require_tool, run_command
+from kvloom.sim.proofs.circuit import FALSE, TRUE, Circuit, look_up
+from kvloom.sim.proofs.netlist import WRITE_GATES, read_gates
+from kvloom.sim.proofs.solver import Solver
+from kvloom.spec.tools import require_tool
+
+# Registers and memories start at zero, as they do in the simulator.
+_LOWER = (
+    "read_rtlil mutants.il; memory_map; opt_clean; dffunmap; techmap; opt_expr -keepdc; "
+    "setundef -zero -undriven -init; aigmap; opt_clean -purge"
+)
 
 
 class Prover:
     """Compares the ports of ``work/mutants.il`` as a bench does: a payload only while valid."""
 
     def __init__(self, work: Path, outputs: Frame) -> None:
-        yosys = require_tool("yosys")
-        self._environment = yosys.environment()
-        self._work = work
-        script = (
-            "read_rtlil mutants.il; memory_map; opt_clean; dffunmap; techmap; opt_expr -keepdc; "
-            "setundef -zero -undriven; aigmap; opt_clean -purge; "
-            "write_aiger -no-startoffset -map mutants.map mutants.aig"
-        )
-        yosys.run("-q", "-p", script, cwd=work)
-        self._design = Aig.read(work / "mutants.aig")
-
-        bits: dict[str, dict[int, int]] = {}
-        for line in (work / "mutants.map").read_text(encoding="utf-8").splitlines():
-            kind, index, bit, name = line.split(maxsplit=3)
-            if kind in ("input", "output"):
-                bits.setdefault(name, {})[int(bit)] = int(index)
-        self._select = {index: bit for bit, index in bits[SELECT].items()}
-        literals = self._design.outputs
+        require_tool("yosys").run("-q", "-p", f"{_LOWER}; {WRITE_GATES}", cwd=work)
+        self._design = design = read_gates(work)
         self._compared = [
-            (literals[index], literals[bits[wire.valid][0]] if wire.valid else 1)
+            (bit, design.net(wire.valid)[0] if wire.valid else TRUE)
             for wire in outputs.wires
-            if not wire.probe
-            for index in bits.get(wire.name, {}).values()
+            if wire.width and not wire.probe
+            for bit in design.net(wire.name)
         ]
-        self._reset = 2 + 2 * bits["rst"][0]
 
     def is_equivalent(self, mutant: int, seconds: float) -> bool:
         """False also if the proof takes too long."""
         # Most harmless faults never change a register, which is far easier to show.
-        if self._holds(self._miter(mutant, same_state=True), "scleanup", seconds):
-            return True
-        return self._holds(self._miter(mutant, same_state=False), "scleanup; lcorr; scorr", seconds)
+        for same_state in (True, False):
+            circuit = Circuit()
+            told_apart = self._miter(circuit, mutant, same_state=same_state)
+            solver = Solver(circuit, math.ceil(seconds), seed=1)
+            if told_apart == FALSE or solver.ever(told_apart, merge=not same_state).never:
+                return True
+        return False
 
-    def _miter(self, mutant: int, *, same_state: bool) -> Aig:
-        """A circuit whose one output rises when a legal run has told the two apart."""
-        design, count = self._design, len(self._design.latches)
-        miter = Aig(design.inputs, [(0, 0)] * (count * (1 if same_state else 2) + 1))
-        sides = []
-        for number, first in ((0, 0), (mutant, 0 if same_state else count)):
-            sources = [
-                number >> self._select[index] & 1 if index in self._select else 2 + 2 * index
-                for index in range(design.inputs)
-            ]
-            sources += [miter.latch(first + index) for index in range(count)]
-            sides.append(miter.copy_of(design, sources))
-        good, faulty = sides
-        broken = miter.latch(len(miter.latches) - 1)
-        legal = miter.every([broken ^ 1, *(good[literal] for literal in design.constraints)])
+    def _miter(self, circuit: Circuit, mutant: int, *, same_state: bool) -> int:
+        """A literal that rises when a legal run has told the mutant from the design."""
+        design = self._design
+        shared = {node: circuit.fresh() for node in design.inputs}
 
-        shown = (miter.both(miter.differ(good[y], faulty[y]), good[v]) for y, v in self._compared)
-        alike = miter.both(miter.every(bit ^ 1 for bit in shown) ^ 1, self._reset ^ 1) ^ 1
+        def copy(number: int) -> dict[int, int]:
+            select = {node: number >> place & 1 for place, node in enumerate(design.net(SELECT))}
+            return circuit.add(design, shared | select)
+
+        good = copy(0)
         if same_state:
-            states = (miter.differ(good[state], faulty[state]) for state, _ in design.latches)
-            alike = miter.both(alike, miter.every(bit ^ 1 for bit in states))
-        copies = sides[:1] if same_state else sides
-        latches = [(side[state], initial) for side in copies for state, initial in design.latches]
-        miter.latches = [*latches, (legal ^ 1, 0)]
-        miter.outputs = [miter.both(legal, alike ^ 1)]
-        return miter
+            shared |= {register: good[register] for register in design.registers}
+        faulty = copy(mutant)
 
-    def _holds(self, miter: Aig, reductions: str, seconds: float) -> bool:
-        """Whether the miter's output stays low: the reductions may show it, or else PDR."""
-        if miter.outputs == [0]:
-            return True
-        miter.write(self._work / "miter.aig")
-        reduced = self._work / "reduced.aig"
-        reduced.unlink(missing_ok=True)
-        script = f"read miter.aig; {reductions}; write_aiger {reduced.name}; pdr"
-        # A limit on CPU time, so that a busy machine reaches the same verdict.
-        limit = f'ulimit -c 0; ulimit -t {math.ceil(seconds)}; exec yosys-abc -s -c "$0"'
-        command = ["sh", "-c", limit, script]
-        done = run_command(command, cwd=self._work, env=self._environment, check=False)
-        if done.returncode:  # Out of time.
-            return False
-        return "Property proved" in done.stdout or (
-            reduced.exists() and Aig.read(reduced).outputs == [0]
-        )
+        def differs(literal: int) -> int:
+            return circuit.differ(look_up(good, literal), look_up(faulty, literal))
+
+        def signs() -> Iterator[int]:
+            running = look_up(good, design.net("rst")[0]) ^ 1
+            for bit, valid in self._compared:
+                yield circuit.all([differs(bit), look_up(good, valid), running])
+            if same_state:
+                yield from map(differs, design.registers.values())
+
+        legal = circuit.always(circuit.all(look_up(good, each) for each in design.assumed))
+        return circuit.both(legal, circuit.any(signs()))

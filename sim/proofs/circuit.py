@@ -49,6 +49,9 @@ class Circuit:
     def any(self, literals: Iterable[int]) -> int:
         return self.all(literal ^ 1 for literal in literals) ^ 1
 
+    def differ(self, a: int, b: int) -> int:
+        return self.any([self.both(a, b ^ 1), self.both(a ^ 1, b)])
+
     def always(self, literal: int) -> int:
         """True while ``literal`` has been true in every cycle so far, this one included."""
         broken = self.fresh()

@@ -30,12 +30,13 @@ module check (A, EN, TRG, ARGS);
   wire [1:0] kvloom_state = {EN, A};
 endmodule
 """
+WRITE_GATES = "write_aiger -ascii -zinit -symbols -no-startoffset -vmap nets.map gates.aag"
+"""The Yosys command whose files ``read_gates`` takes."""
 # Nothing here may optimise: a pass that picks a value for an X could hide a fault.
 _LOWER = (
     "proc -norom; flatten; delete t:$print t:$scopeinfo; techmap -map checks.v t:$check; "
     "expose w:* w:$* %d i:* %d; memory_collect; memory_map -formal; opt_clean; dffunmap; "
-    "formalff -clk2ff; techmap; setundef -undriven -anyseq; aigmap; "
-    "write_aiger -ascii -zinit -symbols -no-startoffset -vmap nets.map gates.aag"
+    f"formalff -clk2ff; techmap; setundef -undriven -anyseq; aigmap; {WRITE_GATES}"
 )
 
 
@@ -58,6 +59,7 @@ class Netlist:
         registers: Each flip-flop's next value. All start at zero.
         gates: Each AND gate's operands, in an order that can be evaluated.
         nets: Literals from the lowest bit up, by hierarchical name.
+        assumed: Literals that are true in every cycle of a legal run, if Yosys wrote any.
     """
 
     inputs: tuple[int, ...]
@@ -65,6 +67,7 @@ class Netlist:
     gates: Mapping[int, tuple[int, int]]
     nets: Mapping[str, tuple[int, ...]]
     checks: tuple[Check, ...] = ()
+    assumed: tuple[int, ...] = ()
 
     def net(self, name: str) -> tuple[int, ...]:
         if name not in self.nets:
@@ -126,13 +129,14 @@ def _lower(source: str, read: str) -> Netlist:
         (folder / "source").unlink()
 
     key = digest(source, read, _LOWER, _CHECKS_TO_WIRES, yosys.version)
-    return _read(cached_folder("gates", key, build)[0])
+    return read_gates(cached_folder("gates", key, build)[0])
 
 
-def _read(folder: Path) -> Netlist:
+def read_gates(folder: Path) -> Netlist:
     header, *lines = (folder / "gates.aag").read_text(encoding="utf-8").splitlines()
-    inputs, registers, outputs, gates = map(int, header.split()[2:6])
-    rows = [[*map(int, line.split())] for line in lines[: inputs + registers + outputs + gates]]
+    inputs, registers, outputs, gates, bad, assumed = [*map(int, header.split()[2:]), 0, 0][:6]
+    first_gate = inputs + registers + outputs + bad + assumed
+    rows = [[*map(int, line.split())] for line in lines[: first_gate + gates]]
     bits: dict[str, dict[int, int]] = defaultdict(dict)
     for line in (folder / "nets.map").read_text(encoding="utf-8").splitlines():
         kind, number, index, name = line.split(maxsplit=3)
@@ -146,6 +150,7 @@ def _read(folder: Path) -> Netlist:
     return Netlist(
         inputs=tuple(row[0] for row in rows[:inputs]),
         registers={row[0]: row[1] for row in rows[inputs : inputs + registers]},
-        gates={row[0]: (row[1], row[2]) for row in rows[inputs + registers + outputs :]},
+        gates={row[0]: (row[1], row[2]) for row in rows[first_gate:]},
         nets={name: tuple(net[index] for index in sorted(net)) for name, net in bits.items()},
+        assumed=tuple(row[0] for row in rows[first_gate - assumed : first_gate]),
     )

@@ -60,9 +60,15 @@ class Solver:
         options = f"{'-a' * (len(targets) > 1)} -W 8 -R 1 -F {cycles} -N {self.seed % 1000}"
         return self._ask(f"sim3 {options}", targets, low=quiet)
 
-    def ever(self, target: int) -> Answer:
-        """Property-directed reachability, which searches for an inductive invariant."""
-        return self._ask("pdr", [target])
+    def ever(self, target: int, *, merge: bool = False) -> Answer:
+        """Property-directed reachability, which searches for an inductive invariant.
+
+        ``merge`` first joins registers that are always equal, as those of two copies of a design
+        are. Only ``never`` then means anything.
+        """
+        # These steps refuse a circuit with no register, and each may remove the last one.
+        steps = ["scleanup", "addflop", "lcorr", "addflop", "scorr", "addflop"] if merge else []
+        return self._ask("; ".join([*steps, "pdr"]), [target])
 
     def _ask(
         self, engine: str, targets: Sequence[int], over_time: bool = True, low: Sequence[int] = ()
