@@ -10,9 +10,9 @@ from kvloom.flows.mocap_plots import write_pictures
 from kvloom.flows.models import load_model
 from kvloom.flows.requests import load_requests
 from kvloom.model.llm.shape import ModelShape
-from kvloom.model.mocap import engine
 from kvloom.model.mocap.placement import activation_hops
 from kvloom.model.mocap.planner import KEPT_EVENTS, Planner, Prefill
+from kvloom.model.mocap.state import ACTIVATION, MIGRATION, NEVER, REMOTE_READ, SPILL
 from kvloom.model.wafer.layout import Link, Wafer
 from kvloom.model.workload.arrivals import with_arrivals
 from kvloom.model.workload.requests import Requests
@@ -133,10 +133,10 @@ def mocap(params: MocapParams, *, seed: int = 1, out: Path | None = None) -> Moc
         peak_memory_bytes=prefill.run.stage_dies["peak"].tolist(),
         stages=[_stage_result(prefill, index) for index in range(len(prefill.stages))],
         activation_hops=activation_hops(wafer.grid, [stage.node for stage in prefill.stages]),
-        activation_bytes=int(moved[engine.ACTIVATION]),
-        spilled_bytes=int(moved[engine.SPILL]),
-        remote_read_bytes=int(moved[engine.REMOTE_READ]),
-        migrated_bytes=int(moved[engine.MIGRATION]),
+        activation_bytes=int(moved[ACTIVATION]),
+        spilled_bytes=int(moved[SPILL]),
+        remote_read_bytes=int(moved[REMOTE_READ]),
+        migrated_bytes=int(moved[MIGRATION]),
         origin=prefill.origin,
         notes=notes,
         files=files,
@@ -180,8 +180,8 @@ def _stage_result(prefill: Prefill, index: int) -> StageResult:
         first_layer=stage.layers.start,
         layers=len(stage.layers),
         pool=next(list(pool) for pool in prefill.pipeline.pools if index in pool),
-        p1=None if p1 == engine.NEVER else p1,
-        p2=None if p2 == engine.NEVER else p2,
+        p1=None if p1 == NEVER else p1,
+        p2=None if p2 == NEVER else p2,
         weight_bytes=stage.weight_bytes,
         capacity_bytes=int(die["capacity"]),
         compute_s=float(die["compute_s"]),

@@ -7,16 +7,24 @@ import numpy as np
 
 from kvloom.flows.plots import figure
 from kvloom.flows.timeline import Timeline
-from kvloom.model.mocap import engine
 from kvloom.model.mocap.pipeline import Stage
 from kvloom.model.mocap.planner import Prefill
+from kvloom.model.mocap.state import (
+    ACTIVATION,
+    COMPUTE,
+    MEMORY,
+    MIGRATION,
+    REMOTE_READ,
+    SPILL,
+    STALL,
+)
 
 _MEMORY_BINS = 720
 _TRANSFERS = {
-    engine.ACTIVATION: "activations",
-    engine.SPILL: "spill",
-    engine.REMOTE_READ: "remote read",
-    engine.MIGRATION: "migration",
+    ACTIVATION: "activations",
+    SPILL: "spill",
+    REMOTE_READ: "remote read",
+    MIGRATION: "migration",
 }
 
 
@@ -37,11 +45,11 @@ def draw_gantt(axes: Any, prefill: Prefill) -> None:
     from matplotlib.collections import PolyCollection
 
     events = prefill.run.events
-    events = events[np.isin(events["kind"], (engine.COMPUTE, engine.STALL))]
+    events = events[np.isin(events["kind"], (COMPUTE, STALL))]
     left, right, row = events["start_s"], events["end_s"], events["stage"]
     corners = [(left, row - 0.4), (left, row + 0.4), (right, row + 0.4), (right, row - 0.4)]
     colours = colormaps["tab20"](2 * (events["job"] % 10) + events["chunk"] % 2)
-    colours[events["kind"] == engine.STALL] = (0, 0, 0, 1)
+    colours[events["kind"] == STALL] = (0, 0, 0, 1)
     bars: Any = np.transpose(corners, (2, 0, 1))
     axes.add_collection(PolyCollection(bars, facecolors=colours, linewidths=0))
     axes.autoscale_view()
@@ -54,7 +62,7 @@ def draw_gantt(axes: Any, prefill: Prefill) -> None:
 def draw_memory(lines: Any, heat: Any, prefill: Prefill) -> None:
     """Three stages as lines, and every stage as a row of a heat map."""
     events = prefill.run.events
-    events = events[events["kind"] == engine.MEMORY]
+    events = events[events["kind"] == MEMORY]
     edges = np.linspace(0, events["start_s"].max(), _MEMORY_BINS + 1)
     used = np.array([_highest(events, i, s, edges) for i, s in enumerate(prefill.stages)]) / 1e9
     count = len(used)
@@ -90,11 +98,11 @@ def add_prefill(timeline: Timeline, prefill: Prefill) -> None:
         timeline.counter(group, "memory", 0, bytes=stage.weight_bytes)
     for kind, stage, source, job, chunk, size, start_s, end_s in prefill.run.events.tolist():
         group = groups[stage]
-        if kind == engine.MEMORY:
+        if kind == MEMORY:
             timeline.counter(group, "memory", start_s, bytes=size)
-        elif kind == engine.COMPUTE:
+        elif kind == COMPUTE:
             timeline.span(group, "compute", f"batch {job}", start_s, end_s, chunk=chunk)
-        elif kind == engine.STALL:
+        elif kind == STALL:
             timeline.span(group, "compute", "stall for memory", start_s, end_s, bytes=size)
         else:
             details = {"bytes": size, "from_stage": source}

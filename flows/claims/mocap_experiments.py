@@ -12,8 +12,8 @@ from kvloom.flows.mocap import build_wafer
 from kvloom.flows.models import load_model
 from kvloom.model.die.roofline import Roofline
 from kvloom.model.llm.shape import ModelShape
-from kvloom.model.mocap import engine
 from kvloom.model.mocap.planner import Planner, Prefill
+from kvloom.model.mocap.state import MIGRATION, REMOTE_READ, SPILL
 from kvloom.spec.mocap import PAIRINGS, PrefillParams
 
 K = 1024
@@ -116,7 +116,7 @@ class Experiments:
         longest = self.longest(model, policy="mocap", **changes)
         paired = self.longest(model, policy="mocap", pool=2)
         moved = self.run(model, longest, INFERRED_BURST, **same).run.state.moved
-        kv_moved = moved[[engine.SPILL, engine.REMOTE_READ, engine.MIGRATION]].sum()
+        kv_moved = moved[[SPILL, REMOTE_READ, MIGRATION]].sum()
         traffic = float(kv_moved / (INFERRED_BURST * model.kv_bytes(longest)))
         latency_s = None
         if longest >= paired:

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from kvloom.model.mocap import engine
 from kvloom.model.mocap.pipeline import Pipeline
 from kvloom.model.mocap.slicing import Slicing, cut
+from kvloom.model.mocap.state import EVENT, JOB, MEMORY, NEVER, STAGE, Chunks, State
 from kvloom.model.wafer.resources import copy_of, transfer_energy_j
 from kvloom.spec.errors import InputError
 
@@ -58,8 +59,8 @@ class Run:
 
     fits: bool
     jobs: Jobs
-    state: engine.State
-    chunks: engine.Chunks
+    state: State
+    chunks: Chunks
     kernel_energy_j: float
     notes: tuple[str, ...]
 
@@ -116,14 +117,14 @@ def simulate(
     for rows in (slice(at, at + _BLOCK_ROWS) for at in range(0, len(tokens), _BLOCK_ROWS)):
         time_s[rows], energy_j[rows], more = pipeline.costs(tokens[rows], prefix[rows], batch[rows])
         notes += more
-    chunks = engine.Chunks(
+    chunks = Chunks(
         time_s,
         pipeline.kv_bytes(tokens, prefix, batch),
         pipeline.stream_bytes(tokens * batch),
         pipeline.buffer_bytes(tokens * batch),
     )
     first_rows = np.cumsum(counts) - counts
-    table = np.zeros(len(jobs.sizes), engine.JOB)
+    table = np.zeros(len(jobs.sizes), JOB)
     table["first_row"], table["chunks"] = first_rows[jobs.shapes], counts[jobs.shapes]
     table["ready_s"] = jobs.load.arrival_s[np.cumsum(jobs.sizes) - 1]
     if drain:
@@ -134,7 +135,7 @@ def simulate(
     return Run(fits, jobs, state, chunks, energy, tuple(dict.fromkeys(notes)))
 
 
-def _spills(pipeline: Pipeline, chunks: engine.Chunks) -> NDArray[np.bool_]:
+def _spills(pipeline: Pipeline, chunks: Chunks) -> NDArray[np.bool_]:
     """Whether each chunk is too much for some stage's own memory."""
     over = np.zeros(len(chunks.buffer_bytes), np.bool_)
     for stage in pipeline.stages:
@@ -143,21 +144,21 @@ def _spills(pipeline: Pipeline, chunks: engine.Chunks) -> NDArray[np.bool_]:
     return over
 
 
-def _initial_state(pipeline: Pipeline, jobs: Any, events: int) -> engine.State:
+def _initial_state(pipeline: Pipeline, jobs: Any, events: int) -> State:
     count = len(pipeline.stages)
-    stages = np.zeros(count, engine.STAGE)
+    stages = np.zeros(count, STAGE)
     stages["node"] = [stage.node for stage in pipeline.stages]
     stages["kind"] = [stage.kind for stage in pipeline.stages]
     pool_of = {stage: number for number, pool in enumerate(pipeline.pools) for stage in pool}
     stages["pool"] = [pool_of[index] for index in range(count)]
-    stages["short_since_s"] = stages["first_hosting"] = stages["first_spilling"] = engine.NEVER
-    return engine.State(
+    stages["short_since_s"] = stages["first_hosting"] = stages["first_spilling"] = NEVER
+    return State(
         resources=copy_of(pipeline.idle),
         stages=stages,
         jobs=jobs,
         held=np.zeros((count, count), np.int64),
-        moved=np.zeros(engine.MEMORY),
-        log=np.empty(events, engine.EVENT),
+        moved=np.zeros(MEMORY),
+        log=np.empty(events, EVENT),
         logged=np.zeros(1, np.int64),
         dynamic=pipeline.dynamic,
     )

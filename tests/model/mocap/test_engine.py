@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 
 from kvloom.model.die.profile import Die
 from kvloom.model.llm.shape import ModelShape
-from kvloom.model.mocap import engine
 from kvloom.model.mocap.planner import Planner
+from kvloom.model.mocap.state import ACTIVATION, COMPUTE, MEMORY, MIGRATION, REMOTE_READ, SPILL
 from kvloom.model.wafer.layout import Link, Wafer
 from kvloom.spec.errors import InputError
 from kvloom.spec.mocap import PAIRINGS, POLICIES, PrefillParams
@@ -52,16 +52,16 @@ def planners(draw):
 def assert_sound(prefill):
     run, stages = prefill.run, prefill.stages
     assert run.state.logged[0] == len(run.events)
-    events = {kind: run.events[run.events["kind"] == kind] for kind in range(engine.MEMORY + 1)}
+    events = {kind: run.events[run.events["kind"] == kind] for kind in range(MEMORY + 1)}
 
-    dies, memory = run.stage_dies, events[engine.MEMORY]
+    dies, memory = run.stage_dies, events[MEMORY]
     assert (memory["bytes"] <= dies["capacity"][memory["stage"]]).all(), "over capacity"
     for index, peak in enumerate(dies["peak"]):
         assert peak == memory["bytes"][memory["stage"] == index].max()
     assert dies["used"].tolist() == [stage.weight_bytes for stage in stages], "not all freed"
     assert not run.state.held.any()
 
-    ran = {(e["stage"], e["job"], e["chunk"]): e for e in events[engine.COMPUTE]}
+    ran = {(e["stage"], e["job"], e["chunk"]): e for e in events[COMPUTE]}
     assert len(ran) == len(stages) * run.state.jobs["chunks"].sum()
     arrivals = np.maximum.reduceat(
         run.jobs.load.arrival_s, np.cumsum(run.jobs.sizes) - run.jobs.sizes
@@ -69,7 +69,7 @@ def assert_sound(prefill):
     for (stage, job, chunk), this in ran.items():
         ready_s = ran[stage - 1, job, chunk]["end_s"] if stage else arrivals[job]
         assert this["start_s"] >= ready_s, "started before its inputs"
-    for this in (*events[engine.ACTIVATION], *events[engine.REMOTE_READ]):
+    for this in (*events[ACTIVATION], *events[REMOTE_READ]):
         assert ran[this["stage"], this["job"], this["chunk"]]["start_s"] >= this["end_s"]
     for index in range(len(stages)):
         in_order = [ran[key] for key in sorted(ran) if key[0] == index]
@@ -77,9 +77,9 @@ def assert_sound(prefill):
 
     # Each chunk reads back exactly what its job has spilled so far.
     spilled, read = Counter(), Counter()
-    for this in events[engine.SPILL]:
+    for this in events[SPILL]:
         spilled[this["source"], this["job"], this["chunk"]] += this["bytes"]
-    for this in events[engine.REMOTE_READ]:
+    for this in events[REMOTE_READ]:
         read[this["stage"], this["job"], this["chunk"]] += this["bytes"]
     for stage, job, chunk in ran:
         assert read[stage, job, chunk] == sum(spilled[stage, job, c] for c in range(chunk))
@@ -101,7 +101,7 @@ def test_every_run_is_sound_or_refused(planner, shares, data):
     gaps = data.draw(st.lists(st.floats(0, 20), min_size=len(prompt), max_size=len(prompt)))
     if max(prompt) <= longest:
         assert_sound(prefill := planner.plan(sorted(prompt), np.cumsum(gaps)))
-        event(f"spills: {prefill.run.state.moved[engine.SPILL] > 0}")
+        event(f"spills: {prefill.run.state.moved[SPILL] > 0}")
         return
     try:
         assert_sound(planner.plan(prompt, np.cumsum(gaps)))
@@ -124,17 +124,17 @@ def test_the_longest_sequence_spills_soundly(sharing):
     _, prefill = spilling(**sharing)
     assert_sound(prefill)
     moved = prefill.run.state.moved
-    assert moved[engine.SPILL] > 0
-    assert moved[engine.REMOTE_READ] > 0
-    assert (moved[engine.MIGRATION] > 0) == ("pairing" in sharing)
+    assert moved[SPILL] > 0
+    assert moved[REMOTE_READ] > 0
+    assert (moved[MIGRATION] > 0) == ("pairing" in sharing)
     assert prefill.run.stall_s == 0
 
 
 def test_serving_a_remote_read_delays_the_creditors_chunk():
     _, prefill = spilling()
     events = prefill.run.events
-    read = events[events["kind"] == engine.REMOTE_READ][0]
-    own = events[(events["kind"] == engine.COMPUTE) & (events["stage"] == read["source"])]
+    read = events[events["kind"] == REMOTE_READ][0]
+    own = events[(events["kind"] == COMPUTE) & (events["stage"] == read["source"])]
     chunk = own[(own["start_s"] <= read["start_s"]) & (read["start_s"] < own["end_s"])][0]
     alone_s = prefill.run.chunks.time_s[chunk["chunk"], prefill.stages[read["source"]].kind]
     assert chunk["end_s"] - chunk["start_s"] >= alone_s + read["bytes"] / SLOW.memory_bandwidth
@@ -155,9 +155,9 @@ def test_the_checks_catch_a_planted_fault(fault, words):
     _, prefill = spilling()
     events = prefill.run.events
     if fault == "bytes":
-        events["bytes"][events["kind"] == engine.MEMORY] += 1
+        events["bytes"][events["kind"] == MEMORY] += 1
     elif fault == "start_s":
-        events["start_s"][(events["kind"] == engine.COMPUTE) & (events["stage"] == 3)] -= 1
+        events["start_s"][(events["kind"] == COMPUTE) & (events["stage"] == 3)] -= 1
     else:
         prefill.run.state.resources.dies["used"][0] += 1
     with pytest.raises(AssertionError, match=words):
