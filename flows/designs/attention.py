@@ -8,13 +8,13 @@ from kvloom.spec.attention import AttentionParams
 
 
 def _mac_bench(params: AttentionParams, seed: int) -> Bench:
-    from kvloom.sim.benches.attention import MacBench
+    from kvloom.sim.benches.mac import MacBench
 
     return MacBench(params, seed)
 
 
 def _reduce_bench(params: AttentionParams, seed: int) -> Bench:
-    from kvloom.sim.benches.attention import ReduceBench
+    from kvloom.sim.benches.reduce import ReduceBench
 
     return ReduceBench(params, seed)
 
