@@ -10,7 +10,9 @@ from kvloom.sim.benches.router import RouterBench
 from kvloom.spec.noc import MeshParams
 
 DESIGNS = (
-    Design("router", "five-port credit router", MeshParams, Router, RouterBench, cycles=6000),
-    Design("dedup", "exact tags behind a bloom filter", MeshParams, Dedup, DedupBench, cycles=8000),
+    Design("router", "five-port credit router", MeshParams, Router, RouterBench, cycles=20_000),
+    Design(
+        "dedup", "exact tags behind a bloom filter", MeshParams, Dedup, DedupBench, cycles=20_000
+    ),
     Design("mesh", "a grid of routers", MeshParams, Mesh, MeshBench),
 )

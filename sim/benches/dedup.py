@@ -1,7 +1,7 @@
-"""The bench of ``dedup``: new tags, repeats, and tags one bit away from a remembered one."""
+"""The bench of ``dedup``: new tags, repeats, and tags close to a remembered one."""
 
 import random
-from collections import Counter, deque
+from collections import Counter
 from collections.abc import Mapping
 
 from kvloom.model.bits import from_words, to_words
@@ -9,6 +9,7 @@ from kvloom.model.noc.mesh import new_network
 from kvloom.model.noc.wires import check_tag
 from kvloom.sim.bench import Bench, BenchError
 from kvloom.sim.benches.packets import Weather
+from kvloom.sim.benches.tags import Tags
 from kvloom.sim.frame import Frame, Wire
 from kvloom.spec.noc import MeshParams
 
@@ -20,25 +21,18 @@ class DedupBench(Bench):
         self.inputs = Frame([Wire("check"), Wire("tag", params.tag_bits), Wire("dests", nodes)])
         self.outputs = Frame([Wire("fresh", nodes), Wire("filtered")])
         self.busy = Weather(self.rng, (0.02, 0.2, 0.6, 1.0), spell=2 * params.bloom_cycles)
-        self.recent: deque[int] = deque([0], maxlen=3 * params.tags)
+        self.tags = Tags(params, self.rng)
         self.counts: Counter[str] = Counter()
 
     def reset(self) -> None:
         self.net, self.now, self.fresh = new_network(self.params), 0, 0
         self.served: dict[int, int] = {}
 
-    def _tag(self) -> int:
-        rng, kind = self.rng, self.rng.random()
-        if kind < 0.25:
-            return rng.getrandbits(self.params.tag_bits)
-        tag = self.recent[-rng.choice((1, rng.randint(1, len(self.recent))))]
-        return tag ^ 1 << rng.randrange(self.params.tag_bits) if kind < 0.5 else tag
-
     def step(self) -> None:
         nodes, table = self.params.mesh.nodes, self.net.dedups.tables[0]
         self.outputs["fresh"] = self.fresh
         self.outputs["filtered"] = table.filtered_at == self.now - 1
-        check, tag = bool(self.busy), self._tag()
+        check, tag = bool(self.busy), self.rng.choice((self.tags.old, self.tags.draw))()
         self.fresh = dests = self.rng.getrandbits(nodes) & self.rng.getrandbits(nodes) or 1
         self.inputs["check"], self.inputs["tag"], self.inputs["dests"] = check, tag, dests
         if check:
@@ -48,7 +42,7 @@ class DedupBench(Bench):
             if self.fresh & ~dests or dests & ~before & ~self.fresh:
                 raise BenchError(f"tag {tag:#x} was withheld from a tile that never had it")
             if not before:
-                self.recent.append(tag)
+                self.tags.remember(tag)
             self.served[tag] = before | dests
             self.counts.update(
                 checked=1,

@@ -9,6 +9,7 @@ from kvloom.model.noc.wires import step_tiles
 from kvloom.sim.bench import Bench, BenchError
 from kvloom.sim.benches.links import LinkProbes, port_wires, rows, tile_name
 from kvloom.sim.benches.packets import Flit, PacketSource, Scoreboard, Weather
+from kvloom.sim.benches.tags import Tags
 from kvloom.sim.frame import Frame, Wire
 from kvloom.spec.noc import VNS, MeshParams
 
@@ -36,7 +37,8 @@ class MeshBench(Bench):
 
     def reset(self) -> None:
         self.net, self.board = new_network(self.params), Scoreboard()
-        self.sources = [PacketSource(self.params, self.rng, self.nodes) for _ in self.nodes]
+        p, rng = self.params, self.rng
+        self.sources = [PacketSource(p, rng, self.nodes, Tags(p, rng)) for _ in self.nodes]
         self.sinks = [[Weather(self.rng, SINK_CHANCES) for _ in range(VNS)] for _ in self.nodes]
 
     def step(self) -> None:

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from kvloom.sim.bench import BenchError
+from kvloom.sim.benches.tags import Tags
 from kvloom.spec.noc import VNS, MeshParams
 
 
@@ -57,8 +58,10 @@ class Weather:
 class PacketSource:
     """Worms, unicast and multicast flits, and repeats of recent tags, on both networks."""
 
-    def __init__(self, params: MeshParams, rng: random.Random, reach: Sequence[int]) -> None:
-        self.params, self.rng, self.reach = params, rng, reach
+    def __init__(
+        self, params: MeshParams, rng: random.Random, reach: Sequence[int], tags: Tags
+    ) -> None:
+        self.params, self.rng, self.reach, self.tags = params, rng, reach, tags
         self.queues: list[deque[Flit]] = [deque() for _ in range(VNS)]
         self.recent: deque[Flit] = deque(maxlen=24)
         self.busy = Weather(rng, (0.05, 0.3, 0.9, 1.0))
@@ -83,8 +86,10 @@ class PacketSource:
         rng, p = self.rng, self.params
 
         def flit(dests: int, tail: int) -> Flit:
-            payload, tag = rng.getrandbits(p.payload_bits), rng.getrandbits(p.tag_bits)
-            return Flit(payload, tag, dests, vn, tail, rng.random() < 0.7)
+            payload, tag = rng.getrandbits(p.payload_bits), self.tags.draw()
+            # New data under a used tag would rightly be dropped.
+            dedup = rng.random() < 0.8 and tag not in self.tags.used
+            return Flit(payload, tag, dests, vn, tail, dedup)
 
         kind = rng.random()
         fanout = 1 if kind < 0.45 else min(len(self.reach), rng.choice((2, 2, 3, 6)))
@@ -99,6 +104,7 @@ class PacketSource:
         fresh = flit(dests, 1)
         if fresh.dedup:
             self.recent.append(fresh)
+            self.tags.remember(fresh.tag)
         return [fresh]
 
 

@@ -13,6 +13,7 @@ from kvloom.sim.bench import Bench, BenchError
 from kvloom.sim.benches.links import LinkProbes, port_wires, rows
 from kvloom.sim.benches.mesh import SINK_CHANCES
 from kvloom.sim.benches.packets import Flit, PacketSource, Scoreboard, Weather, members
+from kvloom.sim.benches.tags import Tags
 from kvloom.sim.frame import Frame, Wire
 from kvloom.spec.fields import bits_for
 from kvloom.spec.noc import (
@@ -68,6 +69,7 @@ class RouterBench(Bench):
         self.credits = [[self.params.depth] * VNS for _ in PORTS]
         self.owed = [[0] * VNS for _ in PORTS]
         self.sinks = [[Weather(self.rng, SINK_CHANCES) for _ in range(VNS)] for _ in PORTS]
+        self.tags = [Tags(self.params, self.rng) for _ in PORTS]
         self.node = 0
         self._move(self.params.mesh.nodes // 2 + self.params.mesh.width // 2)
 
@@ -88,8 +90,8 @@ class RouterBench(Bench):
         self.ahead = [sum(self.beyond[way] for way in TURNS[port]) for port in PORTS]
         self.far = [neighbour(mesh, node, port) for port in PORTS]
         self.sources = [
-            PacketSource(self.params, self.rng, [] if far is None else list(members(ahead)))
-            for far, ahead in zip(self.far, self.ahead, strict=True)
+            PacketSource(self.params, self.rng, [] if far is None else list(members(ahead)), tags)
+            for far, ahead, tags in zip(self.far, self.ahead, self.tags, strict=True)
         ]
 
     def step(self) -> None:

@@ -26,7 +26,7 @@ SMALL_MODEL = NARROW | {
         ("dedup", {"mesh": "9x9"}, ["suppressed", "filtered"]),
         ("dedup", {"mesh": "1x1", "tags": 3, "bloom": False}, ["suppressed"]),
         ("router", NARROW | {"mesh": "9x9", "depth": 3}, ["dropped", "stalled_offers"]),
-        ("mesh", NARROW | {"mesh": "1x1", "depth": 1}, ["duplicates_dropped"]),
+        ("mesh", NARROW | {"mesh": "1x1", "depth": 1, "tag_bits": 8}, ["duplicates_dropped"]),
         ("mesh", NARROW | {"mesh": "3x2", "dedup": False}, ["multicast", "stalled_offers"]),
         (
             "fabric",
