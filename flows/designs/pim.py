@@ -67,7 +67,7 @@ DESIGNS = (
         BankParams,
         _bank,
         _bank_bench,
-        cycles=4000,
+        cycles=20_000,
     ),
     Design(
         "pim-channel",

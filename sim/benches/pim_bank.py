@@ -2,7 +2,7 @@
 
 import random
 from collections import Counter, deque
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -11,12 +11,14 @@ from kvloom.model.fp.arrays import float_type, to_bits, to_floats
 from kvloom.model.pim.bank import Bank, BankInputs
 from kvloom.model.pim.records import COMMAND_TYPE, Record, Records, pack_lanes
 from kvloom.sim.bench import Bench, BenchError
+from kvloom.sim.benches.pim_drills import drill
 from kvloom.sim.frame import Frame, Wire
 from kvloom.spec.fields import bits_for
 from kvloom.spec.fp import FP16
 from kvloom.spec.pim.bank import MAC_SPACING, BankParams
 from kvloom.spec.pim.commands import Kind
 
+_RANDOM_CYCLES, _ROUND_CYCLES = 150, 440  # A drill takes up to 272 cycles of each round.
 _CORNERS = np.array([0, 1, 0x03FF, 0x0400, FP16.one, 0x7BFF, FP16.infinity, FP16.nan], np.uint16)
 _MAC_FIELDS = (
     "column",
@@ -72,9 +74,12 @@ class BankBench(Bench):
         self.latest = (0, 0, 0)
         self.accumulating = True
         self.expected: deque[Records] = deque()
+        self.drill: Iterator[BankInputs] = iter(())
 
     def step(self) -> None:
-        given = self._choose() if self.offering else BankInputs()
+        if self.cycle % _ROUND_CYCLES == _RANDOM_CYCLES:
+            self.drill = drill(self.params, self.values, self.twin.open_row)
+        given = (next(self.drill, None) or self._choose()) if self.offering else BankInputs()
         self._drive(given)
         if given.unload is not None:
             self.expected.append(self.oracle[given.unload].astype(np.float64))

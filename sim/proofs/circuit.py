@@ -1,7 +1,7 @@
 """An and-inverter graph that can be added to, stepped in time, simulated and written for ABC."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from functools import reduce
+from itertools import zip_longest
 
 from kvloom.sim.proofs.netlist import Netlist
 
@@ -44,7 +44,13 @@ class Circuit:
         return gate
 
     def all(self, literals: Iterable[int]) -> int:
-        return reduce(self.both, literals, TRUE)
+        """A balanced tree, since ABC recurses, and a long chain overflows its stack."""
+        level = list(literals) or [TRUE]
+        while len(level) > 1:
+            level = [
+                self.both(*pair) for pair in zip_longest(level[::2], level[1::2], fillvalue=TRUE)
+            ]
+        return level[0]
 
     def any(self, literals: Iterable[int]) -> int:
         return self.all(literal ^ 1 for literal in literals) ^ 1
