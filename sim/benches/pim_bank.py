@@ -85,6 +85,7 @@ class BankBench(Bench):
             self.expected.append(self.oracle[given.unload].astype(np.float64))
         if given.mac is not None:
             self._predict(given.mac)
+            self.counters["accumulate_macs" if given.mac.accumulate else "tree_macs"] += 1
         sums = self.twin.tick(given)
         self.outputs["sums_valid"] = sums is not None
         if sums is not None:
@@ -161,7 +162,6 @@ class BankBench(Bench):
         self.mac_from = self.cycle + MAC_SPACING
         if not accumulate:
             self.accumulate_from = self.cycle + p.mode_gap
-        self.counters["accumulate_macs" if accumulate else "tree_macs"] += 1
         return c
 
     def _drive(self, given: BankInputs) -> None:
