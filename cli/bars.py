@@ -14,7 +14,7 @@ QUIET_S = 2.0
 
 class Bars(Listener):
     def __init__(self, console: Console) -> None:
-        self.console = console
+        self.console, self.last_label = console, ""
         self.bars = Progress(
             TextColumn("{task.description}", markup=False),
             BarColumn(),
@@ -36,7 +36,8 @@ class Bars(Listener):
             if self.console.is_terminal:
                 self.bars.update(task, visible=True)
                 self.bars.start()
-            else:
+            elif label != self.last_label:  # A log needs no line for each of many like tasks.
+                self.last_label = label
                 self.note(f"{label} ...")
 
         timer = threading.Timer(QUIET_S, show)
