@@ -47,8 +47,8 @@ class Solver:
 
     def in_any_state(self, targets: Sequence[int]) -> Answer:
         """One cycle, from any state at all. ``cycles`` is 1 unless time ran out."""
-        # Merging equal nodes first turns minutes into seconds on wide comparisons.
-        answer = self._ask("ifraig; bmc3 -a -x -v -g -F 1", targets, over_time=False)
+        # On wide comparisons, merging equal nodes and CaDiCaL (-c) each turn minutes into seconds.
+        answer = self._ask("ifraig; bmc3 -a -x -v -c -F 1", targets, over_time=False)
         # ABC stops without reporting on the cycle once it has reached every target.
         return replace(answer, cycles=1) if len(answer.reached) == len(targets) else answer
 
