@@ -3,7 +3,7 @@
 Each run is the whole command, from start-up to plots, and the three tables must be identical.
 The speed-up means something only if two cores are otherwise idle, so that is measured too.
 
-usage: python benchmarks/sweep.py [--cycles 200000]
+usage: python benchmarks/sweep.py [--cycles 800000]
 """
 
 import argparse
@@ -61,7 +61,7 @@ def run(folder: Path, name: str, cycles: int, *options: str) -> tuple[float, byt
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--cycles", type=int, default=200_000, help="the length of each point")
+    parser.add_argument("--cycles", type=int, default=800_000, help="the length of each point")
     cycles = parser.parse_args().cycles
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)

@@ -22,7 +22,7 @@ from kvloom.spec.extras import install_command
 from kvloom.spec.results import UNLISTED
 from kvloom.spec.sweep import COMMANDS, SEED, SweepParams
 
-_NEEDED = ("distributed", "cryptography", "pyarrow", "scipy")
+_NEEDED = ("distributed", "cryptography", "pyarrow")
 
 
 @dataclass(frozen=True)
