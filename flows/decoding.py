@@ -112,5 +112,4 @@ def write_requests(path: Path, requests: Requests, columns: Mapping[str, NDArray
     rows = [(row, "completed", *values) for row, *values in served]
     for reason, refused in requests.left_out.items():
         rows += [(row, reason, *[""] * len(columns)) for row in refused.tolist()]
-    header = ["request", "status", *columns, "format_version"]
-    return write_csv(path, header, ((*row, REQUESTS_FORMAT) for row in sorted(rows)))
+    return write_csv(path, ["request", "status", *columns], sorted(rows), version=REQUESTS_FORMAT)

@@ -199,5 +199,4 @@ def _write_requests(requests: Requests, prefill: Prefill, out: Path) -> Path:
         "finish_s": prefill.finish_s,
     }
     rows = zip(*(column.tolist() for column in columns.values()), strict=True)
-    header = [*columns, "format_version"]
-    return write_csv(out / "prefill.csv", header, ((*row, PREFILL_FORMAT) for row in rows))
+    return write_csv(out / "prefill.csv", columns, rows, version=PREFILL_FORMAT)

@@ -216,8 +216,8 @@ def _soak(params: NocParams, seed: int) -> tuple[Point, Audit]:
 
 
 def _write_curve(params: NocParams, points: Sequence[Point], out: Path) -> list[Path]:
-    rows = ((*astuple(point), CURVE_FORMAT) for point in points)
-    table = write_csv(out / "curve.csv", [*asdict(points[0]), "format_version"], rows)
+    rows = map(astuple, points)
+    table = write_csv(out / "curve.csv", asdict(points[0]), rows, version=CURVE_FORMAT)
     offered = [point.offered for point in points]
     with figure(out / "curve.png", columns=2, size=(8, 3.2)) as (latency, accepted):
         latency.semilogy(offered, [point.latency_cycles for point in points], "o-")

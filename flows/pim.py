@@ -52,5 +52,5 @@ def pim(params: PimParams, *, seed: int = 1, out: Path | None = None) -> PimResu
 def _write_trace(path: Path, commands: Records) -> Path:
     names = {kind.value: kind.name for kind in Kind}
     chosen = (command.item() for command in commands[["cycle", "kind", *_TRACE_FIELDS]])
-    rows = ((cycle, names[kind], *fields, TRACE_FORMAT) for cycle, kind, *fields in chosen)
-    return write_csv(path, ["cycle", "command", *_TRACE_FIELDS, "format_version"], rows)
+    rows = ((cycle, names[kind], *fields) for cycle, kind, *fields in chosen)
+    return write_csv(path, ["cycle", "command", *_TRACE_FIELDS], rows, version=TRACE_FORMAT)

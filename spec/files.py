@@ -48,11 +48,14 @@ def write_text(path: Path, text: str) -> Path:
     return path
 
 
-def write_csv(path: Path, header: Iterable[object], rows: Iterable[Iterable[object]]) -> Path:
+def write_csv(
+    path: Path, header: Iterable[object], rows: Iterable[Iterable[object]], *, version: int
+) -> Path:
+    """Every row ends with the format's version, since CSV has no other place for it."""
     with replacing(path) as scratch, scratch.open("w", encoding="utf-8", newline="") as file:
         writer = csv.writer(file, lineterminator="\n")
-        writer.writerow(header)
-        writer.writerows(rows)
+        writer.writerow([*header, "format_version"])
+        writer.writerows([*row, version] for row in rows)
     return path
 
 

@@ -12,8 +12,8 @@ TABLE_FORMAT = 1
 
 def write_table(path: Path, rows: Sequence[Mapping[str, Any]], columns: Sequence[str]) -> Path:
     """Write ``path`` as CSV, and the same rows beside it as Parquet."""
-    lines = ([*(_cell(row.get(name)) for name in columns), TABLE_FORMAT] for row in rows)
-    write_csv(path, [*map(_cell, columns), "format_version"], lines)
+    lines = ([_cell(row.get(name)) for name in columns] for row in rows)
+    write_csv(path, map(_cell, columns), lines, version=TABLE_FORMAT)
 
     import pyarrow
     import pyarrow.parquet
