@@ -1,7 +1,6 @@
 """Questions to ABC, which comes with Yosys: can these literals be true?"""
 
 import re
-import shutil
 import signal
 import tempfile
 from collections.abc import Sequence
@@ -38,12 +37,7 @@ class Solver:
 
     def __init__(self, circuit: Circuit, time_limit_s: int, seed: int) -> None:
         self.circuit, self.time_limit_s, self.seed = circuit, time_limit_s, seed
-        yosys = require_tool("yosys")
-        folders = yosys.environment()["PATH"]
-        found = shutil.which("yosys-abc", path=folders) or shutil.which("abc", path=folders)
-        if found is None:
-            raise ToolError(f"proofs need yosys-abc, and it is not beside {yosys.path}; install it")
-        self.program = found
+        self.program = require_tool("yosys").helper("yosys-abc")
 
     def in_any_state(self, targets: Sequence[int]) -> Answer:
         """One cycle, from any state at all. ``cycles`` is 1 unless time ran out."""
