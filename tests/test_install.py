@@ -44,12 +44,11 @@ def test_a_clean_install_runs_the_main_job(source, tmp_path):
     hidden = ["verilator", *(["micromamba"] if source == "wheel" else [])]
     folders = os.environ["PATH"].split(os.pathsep)
     path = [f for f in folders if not any(shutil.which(tool, path=f) for tool in hidden)]
-    cache = tmp_path / "cache"
-    done = run(kvloom, *MAIN_JOB, cwd=home, KVLOOM_CACHE=str(cache), PATH=os.pathsep.join(path))
+    settings = {"KVLOOM_CACHE": str(tmp_path / "cache"), "PATH": os.pathsep.join(path)}
+    done = run(kvloom, *MAIN_JOB, cwd=home, **settings)
     assert json.loads(done.stdout)["match"]
     assert "Fetching verilator" in done.stderr
     if source == "wheel":
-        settings = {"KVLOOM_CACHE": str(cache), "PATH": os.pathsep.join(path)}
         claims = json.loads(run(kvloom, "reproduce", "--json", cwd=home, **settings).stdout)
         assert {claim["paper"] for claim in claims["claims"]} == {"meshkv", "papi", "mocap"}
     shutil.rmtree(tmp_path)
