@@ -110,7 +110,7 @@ def meshkv(
     tile_cycles = p.mesh.nodes * total.cycles
     step_s = total.cycles * scale / (p.clock_mhz * 1e6)
     held = bytes_at_homes(p.model_copy(update={"layers": model_layers}))
-    at_homes = len(held) * p.memory_rate * p.word_bytes_per_s
+    at_homes = len(held) * p.memory_rate * p.port_bytes_per_s
     deliverable = board.bytes_per_s(p.clock_mhz) if board else at_homes
     needed = sum(bytes_needed(p, p.context + step, windows) for step in range(p.steps)) * scale
     energies = {kind: joules * scale for kind, joules in event_energies_j(p, total).items()}
@@ -127,7 +127,7 @@ def meshkv(
         delivered_bandwidth=float(total.sent[KV_DATA, :, LOCAL].sum() / tile_cycles),
         mac_utilisation=float(total.multiplied.sum() * p.word_elements / (p.lanes * tile_cycles)),
         mac_busy_while_fed=did.busy_while_fed,
-        merge_rate=did.merged / did.fetches,
+        merge_rate=did.merged / max(1, did.fetches),
         back_pressure_share=did.back_pressure,
         tile_time=did.tile_time,
         home_time=did.home_time,
@@ -231,7 +231,7 @@ def _simulate(
             for layer, window in enumerate(windows):
                 session.run(session.append(layer, length - 1))
                 session.run(session.attend(layer, length, window))
-                busy += busiest(since_last(), p.memory_rate)
+                busy += busiest(since_last(), p)
                 advance(1)
             whole = last - start
             steps.append(Step(whole.cycles, int(whole.links.max()), swapped))

@@ -31,9 +31,29 @@ def index_of(one_hot: Signal) -> Value:
     return Cat(Cat(one_hot[i] for i in range(size) if i >> place & 1).any() for place in places)
 
 
+def first_of(m: Module, name: str, bits: Value) -> Signal:
+    """The position of the lowest set bit, by a tree that is shallower than a carry chain."""
+
+    def search(part: Value) -> Value:
+        if len(part) == 1:
+            return Const(0, 0)
+        half = 1 << (len(part) - 1).bit_length() - 1
+        in_low = named(m, f"{name}_in_low", part[:half].any())
+        return Cat(Mux(in_low, search(part[:half]), search(part[half:])), ~in_low)
+
+    return named(m, name, search(bits) if len(bits) > 1 else Const(0, 1))
+
+
 def one_hot(index: Value, size: int) -> Value:
     """``size`` bits, of which only bit ``index`` is set."""
     return (Const(1) << index)[:size]
+
+
+def exceeds(a: Value, b: Value) -> Value:
+    """``a > b`` for short numbers of one width, in plain logic: a carry chain would be slower."""
+    if not len(a):
+        return Const(0)
+    return Mux(a[-1] == b[-1], exceeds(a[:-1], b[:-1]), a[-1])
 
 
 def choose(index: Value, options: Sequence[Value]) -> Value:
@@ -46,9 +66,14 @@ def choose(index: Value, options: Sequence[Value]) -> Value:
 
 
 def count_up_or_down(m: Module, count: Signal, up: Value, down: Value) -> None:
-    """Add ``up`` and take away ``down`` at each clock edge, with one adder."""
+    """Add ``up`` and take away ``down`` at each clock edge."""
+    if len(count) > 5:
+        changed = count + Cat(1, down.replicate(len(count) - 1))
+    else:  # A carry chain pays only when it is long.
+        lower = (count[:place] for place in range(1, len(count)))
+        changed = count ^ Cat(1, *(Mux(down, bits == 0, bits.all()) for bits in lower))
     with m.If(up ^ down):
-        m.d.sync += count.eq(count + Cat(1, down.replicate(len(count) - 1)))
+        m.d.sync += count.eq(changed)
 
 
 def following(index: Value, count: int) -> Value:

@@ -30,13 +30,12 @@ FABRICS: dict[str, dict[str, Any]] = {
     "shared": {"placement": "round-robin", **_UNICAST},
     "takv": {"placement": "paper", **_UNICAST},
     "meshkv": {"placement": "paper"},
-    "near": {"placement": "balanced", "swaps": 0},
+    "near": {"placement": "balanced", "dedup": False, "swaps": 0},
 }
 """What each fabric sets, unless the user sets it otherwise. The middle four are the paper's."""
 
 APPEND_FLITS = 16
 """Space that each tile keeps for new K and V, for which its column holds the credits."""
-INBOX_FLITS = 4
 SAMPLE_CYCLES = 61
 """How often occupancy is sampled: a prime, so that it does not beat with the chunk size."""
 LOAD_BITS = 40
@@ -82,7 +81,7 @@ TASK_WORDS: tuple[Fields, Fields] = (
 The tile walks the segments from ``start``, wrapping round, and uses the words from the ``first_``
 to the ``last_`` place, where an index leaves out a chunk's scales. ``local`` skips blocks held
 elsewhere, ``whole`` fetches every KV head, and ``copy`` stores the words in the tile's own memory
-in place of attending to them.
+in place of attending to them. Under ``near`` every task is local; without swaps, none copies.
 """
 
 
@@ -94,7 +93,7 @@ class AcceleratorParams(TakvParams, AttentionParams):
     steps: Count = param(1, "decode steps; each adds a token", ge=1, le=1 << 20)
     swap_steps: Count = param(128, "steps between swaps", source=PAPER, ge=1)
     memory_rate: float = param(
-        1.0, "rate of each tile's memory port", unit="flits/cycle", source="assumed",
+        1.0, "rate of each tile's memory port", unit="beats/cycle", source="assumed",
         ge=MIN_MEMORY_RATE, le=1,
     )  # fmt: skip
 
@@ -103,11 +102,16 @@ class AcceleratorParams(TakvParams, AttentionParams):
         super().model_post_init(context)
         self.imply(**FABRICS[self.fabric], root_slots=self._enough_root_slots())
         self.imply(task_tokens=self._longest_task())
+        if not self.moves_kv:
+            vars(self).update(dedup=False, swaps=0)
 
     @model_validator(mode="after")
     def _check_accelerator(self) -> Self:
-        if self.memory_bits != self.payload_bits:
-            raise ValueError("memory_bits must equal payload_bits, except in the design mac")
+        if self.memory_bits > self.payload_bits and self.moves_kv:
+            raise ValueError(
+                f"the {self.fabric} fabric sends KV over links of {self.payload_bits} bits, so it "
+                f"cannot use memory_bits={self.memory_bits}; widen payload_bits, or use fabric=near"
+            )
         if self.task_tokens < (longest := self._longest_task()):
             raise ValueError(
                 f"task_tokens is {self.task_tokens:,}, and a tile may sum {longest:,} tokens for "
@@ -119,7 +123,7 @@ class AcceleratorParams(TakvParams, AttentionParams):
         """Under ``near`` a tile sums only its own blocks, which are dealt round a ring of tiles."""
         rings = {"paper": self.mesh.height, "central": self.ports}
         ring = rings.get(self.placement, self.mesh.nodes)
-        if self.fabric != "near" or is_plugin(self.placement):
+        if self.moves_kv or is_plugin(self.placement):
             return self.capacity
         return min(self.capacity, -(-self.segments // ring) * self.block_tokens)
 
@@ -128,8 +132,22 @@ class AcceleratorParams(TakvParams, AttentionParams):
         if heads <= self.root_slots or self.heads % self.kv_heads:  # The latter is refused later.
             return self.root_slots
         dealt_in_turn = -(-heads // self.mesh.width)
-        needed = dealt_in_turn if self.fabric == "near" else most_heads_in_a_column(self)
+        needed = most_heads_in_a_column(self) if self.moves_kv else dealt_in_turn
         return min(MAX_ROOT_SLOTS, max(self.root_slots, needed))
+
+    @property
+    def moves_kv(self) -> bool:
+        return self.fabric != "near"
+
+    @property
+    def round_trip_cycles(self) -> int:
+        registers = 5  # One for the read, and two each in the AXI port and the window.
+        return super().round_trip_cycles if self.moves_kv else self.memory_latency + registers
+
+    @property
+    def word_rate(self) -> float:
+        """Words a cycle from a tile's memory. One that is wider than the port takes some beats."""
+        return self.memory_rate * self.memory_bits / self.word_bits
 
     @property
     def capacity(self) -> int:

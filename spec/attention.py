@@ -109,6 +109,10 @@ class AttentionParams(KvFormat):
     def word_bits(self) -> int:
         return max(self.payload_bits, self.memory_bits)
 
+    @property
+    def port_bits(self) -> int:
+        return self.memory_bits
+
     # The array's shape. Each half of it takes a word in slices, once for each pass.
 
     @property

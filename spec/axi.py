@@ -70,9 +70,14 @@ def header_beats(params: FabricParams) -> int:
     return -(-width_of(COMMAND_HEADER) // (8 * bus_bytes(params.payload_bits)))
 
 
+def word_stride(params: FabricParams) -> int:
+    """From one word to the next in memory."""
+    return bus_bytes(params.word_bits)
+
+
 def chunk_bytes(params: FabricParams) -> int:
     """From one chunk to the next in memory."""
-    return bus_bytes(params.payload_bits) << bits_for(params.chunk_size)
+    return word_stride(params) << bits_for(params.chunk_size)
 
 
 def cache_bytes(params: FabricParams) -> int:
@@ -101,6 +106,8 @@ def _checksum(params: Params, kind: type[Params]) -> int:
     names = set(kind.model_fields) - {"gemv", "attention", *_UNSEEN_BY_HOSTS}
     if not (isinstance(params, FabricParams) and params.quantises):
         names.discard("kv_format")  # It then only repeats number_format.
+    if isinstance(params, FabricParams) and params.word_bits != params.payload_bits:
+        names.add("memory_bits")  # It then sets the layout of the cache.
     return zlib.crc32(json.dumps(params.model_dump(include=names), sort_keys=True).encode())
 
 
@@ -129,7 +136,9 @@ def _memory(params: FabricParams) -> tuple[Layout, dict[str, int]]:
         "mesh_width": params.mesh.width,
         "mesh_height": params.mesh.height,
         "beat_bytes": bus_bytes(params.payload_bits),
-        "word_bytes": params.payload_bits // 8,
+        "memory_beat_bytes": bus_bytes(params.port_bits),
+        "word_bytes": params.word_bits // 8,
+        "word_stride": word_stride(params),
         "token_words": params.token_words,
         "chunk_words": params.chunk_size,
         "scale_words": params.scale_words,

@@ -25,6 +25,15 @@ MAX_HEADS = 256
 MAX_BATCH = 256
 MAX_CHUNK_FLITS = 128
 
+INBOX_FLITS = 16
+"""Room for fetches before a home, and for parts before a root."""
+INBOX_MARGIN = 3
+"""Flits that may still reach an inbox, this cycle's included, once it says that it has room."""
+JOB_CYCLES = 9
+"""What a home's pipeline adds to each job's wait, and takes off the time for which it holds one."""
+JOIN_CYCLES = 6
+"""For how many of those cycles fetches can still join the job."""
+
 MODEL_SHAPE = ("layers", "heads", "kv_heads", "head_dim")
 """The parameters that a model fills in."""
 
@@ -130,6 +139,11 @@ class FabricParams(NetworkParams, KvFormat):
         return self.context
 
     @property
+    def moves_kv(self) -> bool:
+        """If not, a tile reads only its own memory, and has no home, requester or dedup."""
+        return True
+
+    @property
     def segments(self) -> int:
         return -(-self.capacity // self.block_tokens)
 
@@ -151,11 +165,11 @@ class FabricParams(NetworkParams, KvFormat):
     @property
     def scale_words(self) -> int:
         """A chunk starts with its groups' scales, in order, lowest first."""
-        return -(-self.chunk_tokens * self.token_scales * SCALE.width // self.payload_bits)
+        return -(-self.chunk_tokens * self.token_scales * SCALE.width // self.word_bits)
 
     @property
     def chunk_size(self) -> int:
-        """Flits in a chunk."""
+        """Words in a chunk."""
         return self.scale_words + self.element_words
 
     @property
@@ -165,11 +179,17 @@ class FabricParams(NetworkParams, KvFormat):
 
     @property
     def hold_cycles(self) -> int:
-        return self.coalescing_cycles + self.control_cycles if self.multicast else 0
+        """The age from which a job may ripen."""
+        return self._merging_cycles * self.multicast
+
+    @property
+    def _merging_cycles(self) -> int:
+        window = self.coalescing_cycles
+        return max(0, window - JOIN_CYCLES, window + self.control_cycles - JOB_CYCLES)
 
     @property
     def patience_cycles(self) -> int:
-        """The age at which a job starts even though sharers are missing."""
+        """The age at which a job ripens even though sharers are missing."""
         waits = self.multicast and self.coalescing == "group"
         return max(self.hold_cycles, self.group_timeout * waits)
 
@@ -177,9 +197,8 @@ class FabricParams(NetworkParams, KvFormat):
     def round_trip_cycles(self) -> int:
         """From a request to its first flit, between opposite corners of an empty mesh."""
         crossing = 3 + 2 * (self.mesh.width + self.mesh.height - 2)
-        registers = 8  # One in the requester, three in the home, two each in window and FIFO.
-        holding = self.coalescing_cycles + self.control_cycles
-        return 2 * crossing + holding + self.memory_latency + registers
+        registers = 9  # Two in the requester, three in the home, two each in window and FIFO.
+        return 2 * crossing + self._merging_cycles + JOB_CYCLES + self.memory_latency + registers
 
     @property
     def full_rate_fifo_flits(self) -> int:
@@ -195,6 +214,11 @@ class FabricParams(NetworkParams, KvFormat):
     def job_places(self) -> int:
         """With fewer, jobs that wait for sharers can fill a home and shut those sharers out."""
         return self.jobs or min(MAX_JOBS, self.mesh.width * self.slots)
+
+    @property
+    def inbox_fetches(self) -> int:
+        """On network 1 nothing can hold fetches back, so the inbox has room for them all."""
+        return max(INBOX_FLITS, self.job_places * self.fetch_vn)
 
     @property
     def stride(self) -> int:

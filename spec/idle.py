@@ -1,15 +1,23 @@
 """The hardware parameters that other parameters leave without effect."""
 
+from kvloom.spec.accelerator import AcceleratorParams
 from kvloom.spec.effect import no_effect
 from kvloom.spec.fabric import FabricParams
 from kvloom.spec.noc import NetworkParams
 from kvloom.spec.params import Params
 from kvloom.spec.plugins import is_plugin
 
+_FOR_MOVING_KV = (
+    "dedup", "swaps", "swap_steps", "jobs", "reads", "fetch_vn", "coalescing", "coalescing_cycles",
+    "control_cycles", "group_timeout",
+)  # fmt: skip
+
 
 def note_idle_hardware(params: Params) -> None:
     if not isinstance(params, NetworkParams):
         return
+    if isinstance(params, AcceleratorParams) and not params.moves_kv:
+        no_effect(*_FOR_MOVING_KV, because="the near fabric moves no KV")
     if not params.dedup:
         no_effect("tags", "bloom", "bloom_bits", because="dedup is off")
     if not params.bloom:

@@ -47,6 +47,11 @@ class KvFormat(PayloadParams):
         return self.payload_bits
 
     @property
+    def port_bits(self) -> int:
+        """The width of a tile's bus to the memory."""
+        return self.word_bits
+
+    @property
     def word_elements(self) -> int:
         """Element 0 is in a word's lowest bits."""
         return self.word_bits // self.element.bits
@@ -79,6 +84,11 @@ class KvFormat(PayloadParams):
     @property
     def quantises(self) -> bool:
         return self.element.bits < OPERAND_BITS
+
+    @property
+    def run_flits(self) -> int:
+        """The host's flits that make one run."""
+        return self.run_words * self.word_elements // self.flit_operands
 
     @property
     def append_flits(self) -> int:

@@ -60,6 +60,6 @@ class MeshkvParams(EnergyParams):
         return "u280" if self.board is None and self.memory == "u280" else self.board
 
     @property
-    def word_bytes_per_s(self) -> float:
+    def port_bytes_per_s(self) -> float:
         """The most that a tile's memory port can take."""
-        return self.payload_bits / 8 * self.clock_mhz * 1e6
+        return self.memory_bits / 8 * self.clock_mhz * 1e6

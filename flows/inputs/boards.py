@@ -31,13 +31,13 @@ def shared_rate(p: MeshkvParams, board: Board) -> float:
     take turns, so only the homes of one layer compete, each for an equal part.
     """
     nodes, port = p.mesh.nodes, board.port_bytes_per_s(p.clock_mhz)
-    bytes_per_s = p.word_bytes_per_s
+    bytes_per_s = p.port_bytes_per_s
     for homes in map(np.unique, home_table(p).astype(int)):
         on_one_port = np.bincount(homes * board.memory_ports // nodes).max()
         bytes_per_s = min(bytes_per_s, port / on_one_port, board.memory_bytes_per_s / len(homes))
-    if (rate := float(bytes_per_s / p.word_bytes_per_s)) < MIN_MEMORY_RATE:
+    if (rate := float(bytes_per_s / p.port_bytes_per_s)) < MIN_MEMORY_RATE:
         raise InputError(
-            f"the memory of {board.name} would give each of these {nodes} tiles one word in "
+            f"the memory of {board.name} would give each of these {nodes} tiles one beat in "
             f"{1 / rate:,.0f} cycles; choose a smaller --mesh"
         )
     return rate

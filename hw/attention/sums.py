@@ -156,6 +156,9 @@ class Sums(wiring.Component):
             if self.weighs_values:
                 term = (weight * self.values[n])[: FIXED_WEIGHT_BITS + p.value_bits + 1]
                 term = term[-kept:].as_signed()
+                if kept == FIXED_WEIGHT_BITS + p.value_bits + 1:
+                    # Yosys would hold a whole product in the middle of its DSP, which is slower.
+                    term = term.shift_right(1).shift_left(1)
             stored = read.data.word_select(n, width).as_signed()
             stored = shifted(stored, pipe.now(meeting.stored_steps)[1:], 2 * LEVEL_STEP)
             lanes.append((pipe.wire(f"lane{n}_term", term), pipe.wire(f"lane{n}_stored", stored)))

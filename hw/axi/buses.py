@@ -52,6 +52,7 @@ class Axi(AxiLite, Protocol):
     """A bus that only reads, or only writes, lacks the other's channels."""
 
     awid: Signal
+    awlen: Signal
     awsize: Signal
     awburst: Signal
     wlast: Signal

@@ -8,26 +8,30 @@ from kvloom.hw.axi.buses import ADDRESS_BITS, INCR, Axi, axi, isolate, passes
 from kvloom.hw.axi.registers import Registers
 from kvloom.hw.hierarchy import Shared
 from kvloom.hw.interfaces import expose, fires, relay
-from kvloom.hw.logic import following, named
+from kvloom.hw.logic import choose, following, named
 from kvloom.hw.meshkv.streams import MemoryReads, memory_reads, written_word
-from kvloom.spec.axi import PAGE_BYTES, bus_bytes, chunk_bytes
+from kvloom.spec.axi import PAGE_BYTES, bus_bytes, chunk_bytes, word_stride
 from kvloom.spec.fabric import FabricParams
 
 MAX_WRITES = 63
+MAX_BURST = 256
 _PAGE_BITS = PAGE_BYTES.bit_length() - 1
 _MODIFIABLE = 0b0010
 """Not bufferable, so that a write's response comes from the memory itself."""
 
 
 def memory_bus(params: FabricParams, *, writes: bool) -> wiring.Signature:
-    return axi(bus_bytes(params.payload_bits), writes=writes)
+    return axi(bus_bytes(params.port_bits), writes=writes)
 
 
 class MemoryPort(wiring.Component):
     """Reads a chunk in bursts that stay within a 4 KiB page, and writes single words.
 
     AXI keeps no order between reads and writes, so a read waits until every earlier write has been
-    answered. Reads sustain a word a cycle, and writes one in two cycles.
+    answered. Reads sustain a beat a cycle, and a write takes a cycle more than its beats.
+
+    A word that is wider than the bus is several beats, lowest first. The port of an accelerator,
+    which `writes`, ignores `memory_data_ready`, as its tile takes every word.
 
     Ports:
         page: The cache's address, in pages.
@@ -45,7 +49,8 @@ class MemoryPort(wiring.Component):
 
     def __init__(self, params: FabricParams, *, writes: bool) -> None:
         self.params, self.writes = params, writes
-        self.beat = bus_bytes(params.payload_bits)
+        self.beat = bus_bytes(params.port_bits)
+        self.word_beats = word_stride(params) // self.beat
         members = {
             "page": In(ADDRESS_BITS - _PAGE_BITS),
             "memory": In(memory_reads(params)),
@@ -71,14 +76,14 @@ class MemoryPort(wiring.Component):
         return m
 
     def _place(self, address: data.View, index: Value) -> Value:
-        within = Cat(Const(0, self.beat.bit_length() - 1), index)
+        within = Cat(Const(0, word_stride(self.params).bit_length() - 1), index)
         spare = Const(0, chunk_bytes(self.params).bit_length() - 1 - len(within))
         return Cat(within, spare, address) + Cat(Const(0, _PAGE_BITS), self.page)
 
     def _read(self, m: Module, held: Value) -> None:
         p, bus, read, words = self.params, self.bus, self.memory.read, self.memory.data
-        longest = PAGE_BYTES // self.beat
-        bursts = -(-p.chunk_size // longest)
+        beats, longest = p.chunk_size * self.word_beats, min(MAX_BURST, PAGE_BYTES // self.beat)
+        bursts = -(-beats // longest)
         burst = Signal(range(bursts)) if bursts > 1 else Const(0, 0)
         last = burst == bursts - 1
         m.d.comb += read.ready.eq(~bus.arvalid & ~held)
@@ -89,48 +94,67 @@ class MemoryPort(wiring.Component):
             m.d.sync += bus.arvalid.eq(~last)
             if bursts > 1:
                 m.d.sync += [burst.eq(following(burst, bursts))]
-                m.d.sync += bus.araddr.eq(bus.araddr + PAGE_BYTES)
-        m.d.comb += bus.arlen.eq(Mux(last, (p.chunk_size - 1) % longest, min(longest, 256) - 1))
-
-        queue = isolate(m, "words", words.payload.shape())
-        m.d.comb += [
-            queue.i.valid.eq(bus.rvalid),
-            queue.i.p.word.eq(bus.rdata),
-            bus.rready.eq(queue.i.ready),
-        ]
-        relay(m, queue.o, words)
+                m.d.sync += bus.araddr.eq(bus.araddr + longest * self.beat)
+        m.d.comb += bus.arlen.eq(Mux(last, (beats - 1) % longest, longest - 1))
         m.d.sync += self.read_error.eq(bus.rvalid & bus.rresp[1])
+        if self.writes:
+            self._gather(m, words)
+        else:
+            queue = isolate(m, "words", words.payload.shape())
+            m.d.comb += [
+                queue.i.valid.eq(bus.rvalid),
+                queue.i.p.word.eq(bus.rdata),
+                bus.rready.eq(queue.i.ready),
+            ]
+            relay(m, queue.o, words)
+
+    def _gather(self, m: Module, words: stream.Interface) -> None:
+        bus, beat = self.bus, Signal(range(self.word_beats), name="read_beat")
+        word = Signal(self.word_beats * len(bus.rdata), name="read_word", reset_less=True)
+        m.d.comb += [bus.rready.eq(1), words.p.word.eq(word)]
+        m.d.sync += words.valid.eq(bus.rvalid & (beat == self.word_beats - 1))
+        with m.If(bus.rvalid):
+            m.d.sync += word.eq(Cat(word[len(bus.rdata) :], bus.rdata))
+            m.d.sync += beat.eq(following(beat, self.word_beats))
 
     def _write(self, m: Module) -> None:
         bus, write = self.bus, self.write
-        unanswered = Signal(range(MAX_WRITES + 1))
+        unanswered, beat = Signal(range(MAX_WRITES + 1)), Signal(range(self.word_beats))
+        word = Signal(len(write.p.word), name="written_word", reset_less=True)
         m.d.comb += [
             write.ready.eq(~bus.awvalid & ~bus.wvalid & (unanswered != MAX_WRITES)),
             self.writing.eq(unanswered != 0),
-            bus.wlast.eq(1),
+            bus.awlen.eq(self.word_beats - 1),
+            bus.wlast.eq(beat == self.word_beats - 1),
+            bus.wdata.eq(choose(beat, _split(word, self.word_beats))),
+            bus.wstrb.eq(-1),
             bus.bready.eq(1),
         ]
         with m.If(bus.awready):
             m.d.sync += bus.awvalid.eq(0)
-        with m.If(bus.wready):
-            m.d.sync += bus.wvalid.eq(0)
+        with m.If(named(m, "beat_written", passes(bus, "w"))):
+            m.d.sync += [bus.wvalid.eq(~bus.wlast), beat.eq(following(beat, self.word_beats))]
         taken = named(m, "write_taken", fires(write))
         with m.If(taken):
             m.d.sync += [
                 bus.awvalid.eq(1),
                 bus.awaddr.eq(self._place(write.p.address, write.p.index)),
                 bus.wvalid.eq(1),
-                bus.wdata.eq(write.p.word),
+                word.eq(write.p.word),
             ]
         if self.params.scale_words:
+            strobes = Signal(len(write.p.bytes), reset_less=True)
+            m.d.comb += bus.wstrb.eq(choose(beat, _split(strobes, self.word_beats)))
             with m.If(taken):
-                m.d.sync += bus.wstrb.eq(write.p.bytes)
-        else:
-            m.d.comb += bus.wstrb.eq(-1)
+                m.d.sync += strobes.eq(write.p.bytes)
         m.d.sync += [
             unanswered.eq(unanswered + taken - bus.bvalid),
             self.write_error.eq(bus.bvalid & bus.bresp[1]),
         ]
+
+
+def _split(value: Value, parts: int) -> list[Value]:
+    return [value.word_select(n, len(value) // parts) for n in range(parts)]
 
 
 def add_memory_ports(

@@ -27,7 +27,7 @@ class MeshkvAxi(AxiTop[Accelerator]):
         m_axis_result: For each head, a beat with a `result` header, then RESULT_WORDS beats of its
             FP32 output, element 0 lowest. Heads come in any order, and must be taken.
         m_axi_tileN: Reads and writes the chunks that tile N is home to. Word `i` of a chunk is at
-            `base + address * CHUNK_BYTES + i * BEAT_BYTES`, whichever tile holds it.
+            `base + address * CHUNK_BYTES + i * WORD_STRIDE`, whichever tile holds it.
     """
 
     s_axis_command: AxiStream

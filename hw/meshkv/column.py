@@ -8,14 +8,14 @@ from amaranth.lib.wiring import In, Out
 
 from kvloom.hw.attention.reduce import Reduce
 from kvloom.hw.hierarchy import Shared
-from kvloom.hw.interfaces import Interface, Strobe, fires, relay
+from kvloom.hw.interfaces import Interface, Strobe, relay
 from kvloom.hw.layouts import Spread, fill, unpacked
-from kvloom.hw.logic import named
+from kvloom.hw.logic import count_up_or_down, named
 from kvloom.hw.meshkv.flits import DESCRIPTOR_TAG, PART_TAG
 from kvloom.hw.meshkv.streams import flit_arrival, flit_offer
 from kvloom.hw.queue import Queue
-from kvloom.spec.accelerator import APPEND_FLITS, INBOX_FLITS, AcceleratorParams
-from kvloom.spec.fabric import FlitKind
+from kvloom.spec.accelerator import APPEND_FLITS, AcceleratorParams
+from kvloom.spec.fabric import INBOX_FLITS, INBOX_MARGIN, FlitKind
 from kvloom.spec.fields import bits_for
 
 
@@ -38,7 +38,7 @@ class Column(wiring.Component):
     a credit, so nothing that is sent ever waits in the network.
 
     Ports:
-        command: One flit for the tiles in ``rows``.
+        command: One flit for the tiles in ``rows``. It waits in a register until the tile takes it.
         offer, arrival, has_room: To and from the tile in row 0.
         done, written: Each row's tile has ended a task, or stored a word.
         busy: Some task or appended word is unfinished.
@@ -76,6 +76,7 @@ class Column(wiring.Component):
         return m
 
     def _control(self, m: Module) -> None:
+        """At most one command is taken in two cycles, so its rows are counted a cycle late."""
         (width, height), command = self.params.mesh, self.command.payload
         tag = unpacked(m, "command_header", DESCRIPTOR_TAG, command.tag)
         working = Signal(height)
@@ -86,25 +87,32 @@ class Column(wiring.Component):
         here = named(m, "this_column", Cat(self.x == x for x in range(width)))
         dests = Cat(Mux(row, here, 0) for row in command.rows)
         m.d.comb += [
-            self.offer.valid.eq(self.command.valid & ~blocked),
-            self.command.ready.eq(fires(self.offer)),
-            self.busy.eq(Cat(working, *unstored).any()),
+            self.command.ready.eq(self.command.valid & ~blocked & ~self.offer.valid),
+            self.busy.eq(Cat(self.offer.valid, working, *unstored).any()),
         ]
-        m.d.comb += fill(
-            self.offer.p.flit,
-            payload=command.word,
-            tag=command.tag,
-            dests=dests,
-            vn=appends,
-            tail=1,
-            dedup=0,
-        )
+        flit = Signal.like(self.offer.p.flit, name="held_command", reset_less=True)
+        with m.If(~self.offer.valid):
+            m.d.sync += fill(
+                flit,
+                payload=command.word,
+                tag=command.tag,
+                dests=dests,
+                vn=appends,
+                tail=1,
+                dedup=0,
+            )
+        m.d.comb += self.offer.p.flit.eq(flit)
+        m.d.sync += self.offer.valid.eq(self.command.ready | self.offer.valid & ~self.offer.ready)
+
         starts_task = (tag.kind == FlitKind.DESCRIPTOR) & tag.second
-        begins = named(m, "task_begins", self.command.ready & starts_task)
-        m.d.sync += working.eq(working & ~self.done | Mux(begins, command.rows, 0))
-        appended = named(m, "appended", Mux(self.command.ready & appends, command.rows, 0))
+        begun, appended = Signal(height), Signal(height)
+        m.d.sync += [
+            begun.eq(Mux(self.command.ready & starts_task, command.rows, 0)),
+            appended.eq(Mux(self.command.ready & appends, command.rows, 0)),
+            working.eq(working & ~self.done | begun),
+        ]
         for y, count in enumerate(unstored):
-            m.d.sync += count.eq(count + appended[y] - self.written[y])
+            count_up_or_down(m, count, appended[y], self.written[y])
 
     def _reduce(self, m: Module) -> None:
         root, flit = Reduce(self.params), self.arrival.payload.flit
@@ -115,7 +123,7 @@ class Column(wiring.Component):
         m.d.comb += [
             inbox.i.valid.eq(arrives),
             *fill(inbox.i.payload, tag, word=flit.payload, last=flit.tail),
-            self.has_room.eq(inbox.level + arrives < INBOX_FLITS),
+            self.has_room.eq(inbox.level <= INBOX_FLITS - INBOX_MARGIN),
         ]
         wiring.connect(m, inbox.o, root.part)
         relay(m, root.result, self.result)

@@ -69,16 +69,18 @@ class Endpoint(wiring.Component):
         m, p = Module(), self.params
         m.submodules.takv = takv = Takv(p, swaps=0)
         m.submodules.home = home = Home(p)
-        m.submodules.requester = requester = Requester(p)
+        m.submodules.requester = requester = Requester(p, shares=p.multicast)
         wiring.connect(m, home.memory, wiring.flipped(self.memory))
         hear(m, home.arrival, self.eject)
         hear(m, requester.arrival, self.eject)
         share_injection(m, self.inject, fetch=requester.offer, data=home.offer)
         relay(m, self.request, requester.request, home=takv.home)
         relay(m, requester.response, self.response)
+        takes_fetches = Signal(init=1)
+        m.d.sync += takes_fetches.eq(home.has_room)
         m.d.comb += [
             # Data has reserved space; with fetches on network 1, so have they.
-            self.eject.ready.eq(Cat(home.has_room, 1)),
+            self.eject.ready.eq(Cat(takes_fetches, 1)),
             *fill(takv.block, self.request.p.address),
             requester.tile.eq(self.tile),
             home.resend.eq(self.resend),

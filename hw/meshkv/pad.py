@@ -1,9 +1,8 @@
 """Pad, the part of a tile that attends: prefetch, multiply and online softmax, overlapped."""
 
-from amaranth import Assert, Cat, Module, Mux, Signal, Value
+from amaranth import Assert, Cat, Const, Module, Mux, Signal, Value
 from amaranth.lib import data, stream, wiring
 from amaranth.lib.wiring import In, Out
-from amaranth.utils import exact_log2
 
 from kvloom.hw.attention.mac import Mac
 from kvloom.hw.interfaces import Strobe, fires, relay
@@ -19,12 +18,19 @@ from kvloom.hw.meshkv.flits import (
     TASK_WORDS,
     flit_layouts,
 )
+from kvloom.hw.meshkv.reader import Reader
 from kvloom.hw.meshkv.requester import Requester
-from kvloom.hw.meshkv.streams import chunk_word, flit_arrival, flit_offer
+from kvloom.hw.meshkv.sieve import Sieve
+from kvloom.hw.meshkv.streams import (
+    TileReads,
+    chunk_word,
+    flit_arrival,
+    flit_offer,
+    tile_memory_reads,
+)
 from kvloom.hw.meshkv.takv import swap_signature
 from kvloom.hw.meshkv.walker import Walker
 from kvloom.spec.accelerator import AcceleratorParams
-from kvloom.spec.elements import SCALE
 from kvloom.spec.fabric import FlitKind
 from kvloom.spec.fields import bits_for
 
@@ -36,11 +42,15 @@ class Pad(wiring.Component):
     trip across the mesh plus a chunk, which is what a word a cycle needs. Whatever has `valid` and
     `ready` passes in a cycle in which both are high.
 
+    Under `near` it reads its own tile's memory, and has `memory` in place of `fetch`.
+
     Ports:
         tile: This tile's number.
         arrival: Flits from the router: queries, then a task's two descriptor flits, then KV data.
         fetch, part: Flits for the router. A part is a packet of several flits on network 0.
-        copy: The words of a task that copies a block.
+        copy: The words of a task that copies a block; only with `swaps`.
+        memory_read, memory_data: Answer each read with the chunk's words, in order, no sooner than
+            the next cycle. They are always taken.
         commit: A swap for this tile's TaKV table.
         done: High for a cycle when a task has ended, so that the next may be sent.
     """
@@ -50,18 +60,22 @@ class Pad(wiring.Component):
     fetch: stream.Interface
     part: stream.Interface
     copy: stream.Interface
+    memory: TileReads
     commit: Strobe
     done: Signal
 
     def __init__(self, params: AcceleratorParams) -> None:
         self.params, self.carried_layouts = params, flit_layouts(params)
+        reads = {"memory": Out(tile_memory_reads(params))}
+        supply = {"fetch": Out(flit_offer(params))} if params.moves_kv else reads
+        copy = {"copy": Out(stream.Signature(chunk_word(params)))} if params.swaps else {}
         super().__init__(
             {
                 "tile": In(bits_for(params.mesh.nodes)),
                 "arrival": In(flit_arrival(params)),
-                "fetch": Out(flit_offer(params)),
+                **supply,
                 "part": Out(flit_offer(params)),
-                "copy": Out(stream.Signature(chunk_word(params))),
+                **copy,
                 "commit": In(swap_signature(params)),
                 "done": Out(1),
             }
@@ -70,11 +84,9 @@ class Pad(wiring.Component):
     def elaborate(self, platform: object) -> Module:
         m, p = Module(), self.params
         m.submodules.walker = walker = Walker(p)
-        m.submodules.requester = requester = Requester(p)
+        m.submodules.sieve = sieve = Sieve(p)
         m.submodules.mac = mac = Mac(p)
         wiring.connect(m, wiring.flipped(self.commit), walker.commit)
-        wiring.connect(m, wiring.flipped(self.arrival), requester.arrival)
-        wiring.connect(m, requester.offer, wiring.flipped(self.fetch))
 
         kind = Signal(KIND, name="arrival_kind")
         m.d.comb += kind.eq(self.arrival.payload.flit.tag)
@@ -84,18 +96,29 @@ class Pad(wiring.Component):
         }
         active = Signal()
         task = self._take_task(m, arrives[FlitKind.DESCRIPTOR], active, walker.start)
+        copies = named(m, "copies", task.copy if p.swaps else Const(0))
+        m.d.comb += [walker.tile.eq(self.tile), walker.descriptor.eq(task)]
+        supply = self._supply(m, walker.request, task)
+        words = supply.response
         m.d.comb += [
-            walker.tile.eq(self.tile),
-            walker.descriptor.eq(task),
-            requester.tile.eq(self.tile),
+            sieve.descriptor.eq(task),
+            sieve.asked.valid.eq(fires(walker.request)),
+            *fill(sieve.asked.payload, walker.request.payload),
+            sieve.words.valid.eq(words.valid & ~copies),
+            *fill(sieve.words.payload, words.payload),
+            words.ready.eq(sieve.words.ready),
         ]
-        relay(m, walker.request, requester.request, group=task.group)
-        self._feed(m, task, requester.response, mac.beat)
+        wiring.connect(m, sieve.beat, mac.beat)
+        if p.swaps:
+            m.d.comb += [self.copy.valid.eq(words.valid & copies), self.copy.p.eq(words.payload)]
+            with m.If(copies):
+                m.d.comb += [words.ready.eq(self.copy.ready), sieve.asked.valid.eq(0)]
 
-        fetched = named(m, "fetched", active & ~walker.walking & ~requester.busy)
+        fetched = Signal()
         returns = self._load_queries(m, arrives[FlitKind.QUERY], mac.query)
-        last_part_sent = self._send_parts(m, task, fetched & ~task.copy, returns, mac)
-        ends = named(m, "task_ends", last_part_sent | fetched & task.copy)
+        last_part_sent = self._send_parts(m, task, fetched & ~copies, returns, mac)
+        ends = named(m, "task_ends", last_part_sent | fetched & copies)
+        m.d.sync += fetched.eq(active & ~walker.walking & ~supply.busy & ~sieve.beat.valid & ~ends)
         m.d.sync += self.done.eq(ends)
         with m.If(ends):
             m.d.sync += active.eq(0)
@@ -115,38 +138,20 @@ class Pad(wiring.Component):
             m.d.sync += [words[1].eq(flit.payload), active.eq(1)]
         return TASK(Cat(words))
 
-    def _feed(
-        self, m: Module, task: data.View, words: stream.Interface, beat: stream.Interface
-    ) -> None:
-        """Whole chunks arrive; what lies outside the task's tokens or KV head goes no further."""
-        word, place = words.payload, words.p.address
-        at_first = (place.segment == task.first_segment) & (place.chunk == task.first_chunk)
-        at_last = (place.segment == task.last_segment) & (place.chunk == task.last_chunk)
-        index, scales = word.index, {}
-        if count := self.params.scale_words:
-            index = named(m, "element_index", (word.index - count)[: len(index)])
-            scales["scales"] = self._keep_scales(m, words, index)
-        early = at_first & (index < task.first_index)
-        early = named(m, "before_first_token", early | (word.index < count) if count else early)
-        late = named(m, "after_last_token", at_last & (index > task.last_index))
-        used = named(m, "used", ~task.copy & (place.kv_head == task.kv_head) & ~early & ~late)
-        m.d.comb += [
-            beat.valid.eq(words.valid & used),
-            *fill(beat.payload, word, context=task.last_context, is_v=place.is_v, **scales),
-            self.copy.valid.eq(words.valid & task.copy),
-            *fill(self.copy.payload, word),
-            words.ready.eq(Mux(task.copy, self.copy.ready, beat.ready | ~used)),
-        ]
-
-    def _keep_scales(self, m: Module, words: stream.Interface, index: Signal) -> Value:
-        """A chunk's first words are its scales. Returns those of its word of elements ``index``."""
-        p, width = self.params, self.params.word_scales * SCALE.width
-        scales = Signal(p.element_words // p.run_words * width, name="scales", reset_less=True)
-        for n in range(p.scale_words):
-            with m.If(words.valid & (words.p.index == n)):
-                m.d.sync += scales[n * p.payload_bits : (n + 1) * p.payload_bits].eq(words.p.word)
-        each_run = [scales.word_select(n, width) for n in range(len(scales) // width)]
-        return choose(index[exact_log2(p.run_words) :], each_run)
+    def _supply(self, m: Module, requests: stream.Interface, task: data.View) -> Requester | Reader:
+        """The block that answers the walker's requests with words."""
+        if not self.params.moves_kv:
+            m.submodules.reader = reader = Reader(self.params)
+            wiring.connect(m, reader.memory, wiring.flipped(self.memory))
+            relay(m, requests, reader.request)
+            return reader
+        # A walk names no chunk twice, so there is nothing to share.
+        m.submodules.requester = requester = Requester(self.params, shares=False)
+        wiring.connect(m, wiring.flipped(self.arrival), requester.arrival)
+        wiring.connect(m, requester.offer, wiring.flipped(self.fetch))
+        relay(m, requests, requester.request, group=task.group)
+        m.d.comb += requester.tile.eq(self.tile)
+        return requester
 
     def _load_queries(self, m: Module, arrives: Signal, query: Strobe) -> list[data.View]:
         """Pass query words to the MAC array. Returns where each context's part is to go."""
@@ -170,7 +175,8 @@ class Pad(wiring.Component):
         with m.If(fires(mac.flush)):
             m.d.sync += flushed.eq(1)
 
-        target = unpacked(m, "target", RETURN, choose(context, [r.as_value() for r in returns]))
+        target = Signal(RETURN, reset_less=True)
+        m.d.sync += target.eq(choose(context, [each.as_value() for each in returns]))
         m.d.comb += [self.part.valid.eq(part.valid), part.ready.eq(self.part.ready)]
         m.d.comb += fill(
             self.part.p.flit,

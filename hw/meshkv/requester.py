@@ -7,7 +7,7 @@ from amaranth.lib.wiring import In, Out
 
 from kvloom.hw.interfaces import Strobe, fires
 from kvloom.hw.layouts import Spread, fill, packed, unpacked
-from kvloom.hw.logic import choose, following, index_of, lowest, named, one_hot
+from kvloom.hw.logic import choose, count_up_or_down, following, index_of, lowest, named, one_hot
 from kvloom.hw.meshkv.flits import FETCH, chunk_tag
 from kvloom.hw.meshkv.streams import chunk_addresses, chunk_word, flit_arrival, flit_offer
 from kvloom.hw.queue import Queue
@@ -18,8 +18,8 @@ from kvloom.spec.fields import bits_for
 class Requester(wiring.Component):
     """Turns requests for chunks into their words, each once and in the order asked.
 
-    A request reserves a slot before its fetch leaves, so data never waits in the network. With
-    multicast on, a request for a chunk that already has a slot shares it and fetches nothing. A
+    A request reserves a slot before its fetch leaves, so data never waits in the network. If
+    it `shares`, a request for a chunk that already has a slot shares it and fetches nothing. A
     slot takes only the very flit that it needs next; any other is a duplicate, and is discarded.
 
     Latency: two cycles from a flit's arrival to `response`, which sustains a word a cycle.
@@ -40,8 +40,8 @@ class Requester(wiring.Component):
     discarded: Signal
     busy: Signal
 
-    def __init__(self, params: FabricParams) -> None:
-        self.params = params
+    def __init__(self, params: FabricParams, *, shares: bool) -> None:
+        self.params, self.shares = params, shares
         nodes = params.mesh.nodes
         request = chunk_addresses(params, home=bits_for(nodes), group=range(nodes + 1))
         super().__init__(
@@ -61,7 +61,8 @@ class Requester(wiring.Component):
         slots, address = range(p.slots), request.address.as_value()
         names = [Signal(len(address), name=f"address{i}") for i in slots]
         received = [Signal(range(p.chunk_size + 1), name=f"received{i}") for i in slots]
-        users = [Signal(range(p.slots + 1), name=f"users{i}") for i in slots]
+        most_users = p.slots if self.shares else 1
+        users = [Signal(range(most_users + 1), name=f"users{i}") for i in slots]
         live = named(m, "live", Cat(count != 0 for count in users))
         entry = Spread(slot=bits_for(p.slots))
         m.submodules.order = order = Queue(entry, depth=p.slots)
@@ -69,7 +70,7 @@ class Requester(wiring.Component):
         m.submodules.words = words = Memory(shape=p.payload_bits, depth=depth, init=[])
 
         # The order queue has as many places as there are slots, so room in it means a free slot.
-        same = live & Cat(name == address for name in names) if p.multicast else Const(0, p.slots)
+        same = live & Cat(name == address for name in names) if self.shares else Const(0, p.slots)
         same = named(m, "same", same)
         shares = named(m, "shares", same.any())
         free = named(m, "free", lowest(named(m, "unused", ~live)))
@@ -90,7 +91,7 @@ class Requester(wiring.Component):
         opening = named(m, "opening", Mux(fetch, chosen, 0))
         leaving = named(m, "leaving", Cat(answered & (order.o.p.slot == i) for i in slots))
         for i in slots:
-            m.d.sync += users[i].eq(users[i] + joining[i] - leaving[i])
+            count_up_or_down(m, users[i], joining[i], leaving[i])
             with m.If(opening[i]):
                 m.d.sync += [names[i].eq(address), received[i].eq(0)]
             with m.Elif(filled[i]):

@@ -2,14 +2,14 @@
 
 from typing import Protocol
 
-from amaranth import Module, Signal, Value
+from amaranth import Cat, Module, Signal
 from amaranth.hdl import ShapeLike
 from amaranth.lib import stream, wiring
 from amaranth.lib.wiring import In, Out
 
 from kvloom.hw.interfaces import Interface, Strobe, fires, strobe
 from kvloom.hw.layouts import Spread
-from kvloom.hw.logic import named
+from kvloom.hw.logic import choose, named
 from kvloom.hw.meshkv.flits import address_layout
 from kvloom.hw.noc.link import LocalPort, flit_layout
 from kvloom.spec.fabric import FabricParams
@@ -19,6 +19,11 @@ from kvloom.spec.fields import bits_for
 class MemoryReads(Interface, Protocol):
     read: stream.Interface
     data: stream.Interface
+
+
+class TileReads(Interface, Protocol):
+    read: stream.Interface
+    data: Strobe
 
 
 def flit_offer(params: FabricParams) -> stream.Signature:
@@ -36,7 +41,7 @@ def chunk_addresses(params: FabricParams, **more: ShapeLike) -> stream.Signature
 
 
 def bare_words(params: FabricParams) -> stream.Signature:
-    return stream.Signature(Spread(word=params.payload_bits))
+    return stream.Signature(Spread(word=params.word_bits))
 
 
 def memory_reads(params: FabricParams) -> wiring.Signature:
@@ -44,15 +49,21 @@ def memory_reads(params: FabricParams) -> wiring.Signature:
     return wiring.Signature({"read": Out(chunk_addresses(params)), "data": In(bare_words(params))})
 
 
+def tile_memory_reads(params: FabricParams) -> wiring.Signature:
+    """Likewise, for a reader that always takes the words."""
+    data = In(strobe(word=params.word_bits))
+    return wiring.Signature({"read": Out(chunk_addresses(params)), "data": data})
+
+
 def chunk_word(params: FabricParams, **more: ShapeLike) -> Spread:
     """A word of KV, with its chunk and its place in that chunk."""
     address, index = address_layout(params), bits_for(params.chunk_size)
-    return Spread(address=address, index=index, word=params.payload_bits, **more)
+    return Spread(address=address, index=index, word=params.word_bits, **more)
 
 
 def written_word(params: FabricParams) -> Spread:
     """A word for the memory. Scales fill only part of one, so ``bytes`` says which to store."""
-    return chunk_word(params, **{"bytes": params.payload_bits // 8} if params.scale_words else {})
+    return chunk_word(params, **{"bytes": params.word_bits // 8} if params.scale_words else {})
 
 
 def hear(m: Module, listener: Strobe, eject: LocalPort) -> None:
@@ -60,24 +71,27 @@ def hear(m: Module, listener: Strobe, eject: LocalPort) -> None:
 
 
 def share_injection(m: Module, inject: LocalPort, **offers: stream.Interface) -> None:
-    """Inject the first offer whose network has room. A packet of several flits may come only from
-    the first offer, and keeps the others off its network until its tail has gone."""
-    first, *_, last = offers.values()
-    in_packet = Signal()
-    goes = [named(m, f"{name}_goes", fires(offer)) for name, offer in offers.items()]
+    """Inject the offer that was chosen in the cycle before, so that a register steers the flit.
+
+    The choice moves to the first offer that could go, unless that one ends its packet now. A packet
+    of several flits may come only from the first offer, and keeps the others off its network until
+    its tail has gone.
+    """
+    first = next(iter(offers.values()))
+    chosen, in_packet = Signal(range(len(offers)), name="chosen_offer"), Signal()
+    goes, waits = [], []
+    for number, (name, offer) in enumerate(offers.items()):
+        has_room = inject.ready.bit_select(offer.p.flit.vn, 1)
+        if offer is not first:
+            has_room &= ~(in_packet & (offer.p.flit.vn == first.p.flit.vn))
+        may_go = named(m, f"{name}_may_go", offer.valid & has_room)
+        m.d.comb += offer.ready.eq(has_room & (chosen == number))
+        goes.append(named(m, f"{name}_goes", fires(offer)))
+        waits.append(named(m, f"{name}_waits", may_go & ~(goes[-1] & offer.p.flit.tail)))
+    for number in reversed(range(len(offers))):
+        with m.If(waits[number]):
+            m.d.sync += chosen.eq(number)
     with m.If(goes[0]):
         m.d.sync += in_packet.eq(~first.p.flit.tail)
-    m.d.comb += inject.flit.eq(last.p.flit)
-    taken: Value = goes[0]
-    for offer, offer_goes in zip(offers.values(), goes, strict=True):
-        has_room = inject.ready.bit_select(offer.p.flit.vn, 1)
-        if offer is first:
-            m.d.comb += offer.ready.eq(has_room)
-        else:
-            shut_out = in_packet & (offer.p.flit.vn == first.p.flit.vn)
-            m.d.comb += offer.ready.eq(has_room & ~taken & ~shut_out)
-            taken = taken | offer_goes
-        if offer is not last:
-            with m.If(offer_goes):
-                m.d.comb += inject.flit.eq(offer.p.flit)
-    m.d.comb += inject.valid.eq(taken)
+    flits = [offer.p.flit.as_value() for offer in offers.values()]
+    m.d.comb += [inject.valid.eq(Cat(goes).any()), inject.flit.eq(choose(chosen, flits))]

@@ -52,14 +52,19 @@ class Swapper(wiring.Component):
         used = Signal(range(self.params.swaps + 1))
         loads = [Signal(LOAD_BITS, name=f"load{i}") for i in range(len(self.occupancy))]
         m.d.sync += timer.eq(following(timer, SAMPLE_CYCLES))
+        load_a, load_b = (Signal(LOAD_BITS, name=f"load_{side}") for side in "ab")
+        judged = Signal()
+        m.d.comb += self.accepted.eq(judged & (load_a > load_b))
         m.d.comb += self.table.valid.eq(self.commit & self.accepted)
-        load_a = named(m, "load_a", choose(propose.payload.tile_a, loads))
-        load_b = named(m, "load_b", choose(propose.payload.tile_b, loads))
         with m.If(self.table.valid):
-            m.d.sync += [self.accepted.eq(0), used.eq(used + 1)]
+            m.d.sync += [judged.eq(0), used.eq(used + 1)]
         with m.Elif(propose.valid):
-            m.d.sync += self.accepted.eq((load_a > load_b) & (used < self.params.swaps))
-            m.d.sync += self.table.payload.eq(propose.payload)
+            m.d.sync += [
+                judged.eq(used < self.params.swaps),
+                load_a.eq(choose(propose.payload.tile_a, loads)),
+                load_b.eq(choose(propose.payload.tile_b, loads)),
+                self.table.payload.eq(propose.payload),
+            ]
         samples = named(m, "samples", timer == 0)
         for load, occupancy in zip(loads, self.occupancy, strict=True):
             with m.If(propose.valid):

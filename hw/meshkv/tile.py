@@ -7,24 +7,24 @@ from amaranth.lib import stream, wiring
 from amaranth.lib.wiring import In, Out
 
 from kvloom.hw.hierarchy import Shared
-from kvloom.hw.interfaces import Interface, Strobe, expose, fires
+from kvloom.hw.interfaces import Interface, Strobe, expose, fires, relay
 from kvloom.hw.layouts import fill, unpacked
 from kvloom.hw.logic import named
-from kvloom.hw.meshkv.appender import Appender
+from kvloom.hw.meshkv.appender import Appender, appended_flit
 from kvloom.hw.meshkv.flits import chunk_tag, flit_layouts
 from kvloom.hw.meshkv.home import Home
 from kvloom.hw.meshkv.pad import Pad
 from kvloom.hw.meshkv.streams import (
-    chunk_addresses,
-    chunk_word,
+    TileReads,
     flit_arrival,
     flit_offer,
     hear,
     share_injection,
+    tile_memory_reads,
     written_word,
 )
 from kvloom.hw.meshkv.takv import swap_signature
-from kvloom.hw.meshkv.window import Window, refill_signature
+from kvloom.hw.meshkv.window import Window
 from kvloom.hw.noc.link import LocalPort, grid_ports
 from kvloom.hw.noc.router import Router
 from kvloom.hw.queue import Queue
@@ -32,9 +32,7 @@ from kvloom.spec.accelerator import APPEND_FLITS, AcceleratorParams
 from kvloom.spec.fabric import FlitKind
 
 
-class TileMemory(Interface, Protocol):
-    read: stream.Interface
-    data: Strobe
+class TileMemory(TileReads, Protocol):
     write: stream.Interface
 
 
@@ -44,16 +42,13 @@ class MemoryPorts(Interface, Protocol):
 
 
 def memory_ports(params: AcceleratorParams) -> dict[str, wiring.Member]:
-    memory = {
-        "read": Out(chunk_addresses(params)),
-        "data": In(refill_signature(params)),
-        "write": Out(stream.Signature(written_word(params))),
-    }
-    return {"memory": Out(wiring.Signature(memory)), "resend": In(1)}
+    write = Out(stream.Signature(written_word(params)))
+    memory = wiring.Signature({**tile_memory_reads(params).members, "write": write})
+    return {"memory": Out(memory), "resend": In(1)}
 
 
 class Tile(wiring.Component):
-    """A router, a home with its SRAM window, and Pad.
+    """A router, a home with its SRAM window, and Pad. Under `near`, Pad reads the memory itself.
 
     Whatever has `valid` and `ready` passes in a cycle in which both are high. The links are the
     router's.
@@ -66,7 +61,7 @@ class Tile(wiring.Component):
         resend: Sends the data flit that leaves now twice, to test duplicate suppression. Tie low.
         command: In row 0, flits from the column's controller; `ready` waits for `valid`.
         arrival, root_has_room: In row 0, what the router ejects, for the column's root; and
-            whether a part's flit may come in the next cycle. Elsewhere tie that high.
+            whether parts' flits may come for two more cycles. Elsewhere tie that high.
         commit: A swap for this tile's TaKV table.
         done, written: High for a cycle when a task has ended, and when an appended word is stored.
         occupancy: The router's.
@@ -104,57 +99,72 @@ class Tile(wiring.Component):
         m, p = Module(), self.params
         router, pad = Router(p.mesh_params), Pad(p)
         m.submodules.router, m.submodules.pad = Shared("router", router), Shared("pad", pad)
-        m.submodules.home = home = Home(p)
-        m.submodules.window = window = Window(p)
         expose(m, self, router, only=grid_ports(p.mesh_params))
         wiring.connect(m, wiring.flipped(self.commit), pad.commit)
-        wiring.connect(m, home.memory.read, wiring.flipped(self.memory.read))
-        wiring.connect(m, wiring.flipped(self.memory.data), window.refill)
-        wiring.connect(m, window.words, home.memory.data)
-        for listener in (home.arrival, pad.arrival, self.arrival):
+        for listener in (pad.arrival, self.arrival):
             hear(m, listener, router.eject)
 
         command = flit_offer(p).create(path=("host",))
-        share_injection(
-            m, router.inject, part=pad.part, fetch=pad.fetch, command=command, data=home.offer
-        )
+        if p.moves_kv:
+            home = self._add_home(m, router.eject)
+            offers = {"part": pad.part, "fetch": pad.fetch, "command": command, "data": home.offer}
+            has_room = home.has_room & self.root_has_room
+        else:
+            wiring.connect(m, pad.memory.read, wiring.flipped(self.memory.read))
+            wiring.connect(m, wiring.flipped(self.memory.data), pad.memory.data)
+            offers, has_room = {"part": pad.part, "command": command}, self.root_has_room
+        share_injection(m, router.inject, **offers)
+        takes_flits = Signal(init=1)
+        m.d.sync += takes_flits.eq(has_room)
         m.d.comb += [
             command.valid.eq(self.command.valid),
             command.payload.eq(self.command.payload),
             self.command.ready.eq(fires(command)),
-            router.eject.ready.eq(Cat(home.has_room & self.root_has_room, 1)),
+            router.eject.ready.eq(Cat(takes_flits, 1)),
             pad.tile.eq(self.x + p.mesh.width * self.y),
-            home.resend.eq(self.resend),
             self.done.eq(pad.done),
             self.occupancy.eq(router.occupancy),
         ]
-        self._store(m, router.eject, pad.copy)
+        self._store(m, self._append(m, router.eject), pad.copy if p.swaps else None)
         return m
 
-    def _store(self, m: Module, eject: LocalPort, copy: stream.Interface) -> None:
-        """Appended words queue in the space kept for them, and go ahead of a block's copy."""
-        write = self.memory.write
-        tag = unpacked(m, "append_tag", chunk_tag(self.params), eject.flit.tag)
+    def _add_home(self, m: Module, eject: LocalPort) -> Home:
+        m.submodules.home = home = Home(self.params)
+        m.submodules.window = window = Window(self.params, self.params.reads)
+        wiring.connect(m, home.memory.read, wiring.flipped(self.memory.read))
+        wiring.connect(m, wiring.flipped(self.memory.data), window.refill)
+        wiring.connect(m, window.words, home.memory.data)
+        hear(m, home.arrival, eject)
+        m.d.comb += home.resend.eq(self.resend)
+        return home
+
+    def _append(self, m: Module, eject: LocalPort) -> stream.Interface:
+        """Appended flits queue in the space kept for them. Returns the words to write."""
+        p = self.params
+        tag = unpacked(m, "append_tag", chunk_tag(p), eject.flit.tag)
         arrives = named(m, "append_arrives", eject.valid & (tag.kind == FlitKind.APPEND))
-        m.submodules.appends = appends = Queue(chunk_word(self.params), depth=APPEND_FLITS)
+        m.submodules.appends = appends = Queue(appended_flit(p), depth=APPEND_FLITS)
         m.d.comb += [
             appends.i.valid.eq(arrives),
             *fill(appends.i.payload, tag, word=eject.flit.payload),
         ]
-        new, stored = appends.o, fires(appends.o)
-        if self.params.quantises:
-            m.submodules.appender = appender = Appender(self.params)
-            wiring.connect(m, appends.o, appender.operands)
-            new, stored = appender.write, appender.stored
-        every_byte = {"bytes": -1} if self.params.scale_words else {}
-        m.d.comb += [
-            write.valid.eq(new.valid | copy.valid),
-            *fill(write.payload, copy.payload, **every_byte),
-            new.ready.eq(write.ready),
-            copy.ready.eq(write.ready & ~new.valid),
-        ]
-        with m.If(new.valid):
-            m.d.comb += write.payload.eq(new.payload)
-        m.d.sync += self.written.eq(stored)
         with m.If(arrives):
             m.d.sync += Assert(appends.i.ready, "an appended word arrived without a credit")
+        if p.run_flits == 1:
+            m.d.sync += self.written.eq(fires(appends.o))
+            return appends.o
+        m.submodules.appender = appender = Appender(p)
+        wiring.connect(m, appends.o, appender.operands)
+        m.d.sync += self.written.eq(appender.stored)
+        return appender.write
+
+    def _store(self, m: Module, new: stream.Interface, copy: stream.Interface | None) -> None:
+        """New words go ahead of a block's copy, which only a swap makes."""
+        write = self.memory.write
+        relay(m, new, write)
+        if copy is not None:
+            every_byte = {"bytes": -1} if self.params.scale_words else {}
+            m.d.comb += copy.ready.eq(write.ready & ~new.valid)
+            with m.If(~new.valid):
+                m.d.comb += write.valid.eq(copy.valid)
+                m.d.comb += fill(write.payload, copy.payload, **every_byte)

@@ -1,4 +1,4 @@
-"""A home's SRAM window onto its share of the cache."""
+"""A tile's SRAM window onto its share of the cache."""
 
 from amaranth import Assert, Module, Signal
 from amaranth.lib import stream, wiring
@@ -11,34 +11,31 @@ from kvloom.hw.meshkv.streams import bare_words
 from kvloom.spec.accelerator import AcceleratorParams
 
 
-def refill_signature(params: AcceleratorParams) -> wiring.Signature:
-    return strobe(word=params.payload_bits)
-
-
 class Window(wiring.Component):
     """A ring in one two-port RAM, so one chunk refills while another streams out.
 
-    The home reads at most ``reads`` chunks at once and the window has room for them all, so the
-    memory is never stalled. Latency: two cycles from ``refill`` to ``words``.
+    It has room for all the ``chunks`` that its owner reads at once, so the memory is never stalled.
+    Latency: two cycles from ``refill`` to ``words``.
     """
 
     refill: Strobe
     words: stream.Interface
 
-    def __init__(self, params: AcceleratorParams) -> None:
-        self.params = params
-        super().__init__({"refill": In(refill_signature(params)), "words": Out(bare_words(params))})
+    def __init__(self, params: AcceleratorParams, chunks: int) -> None:
+        self.params, self.chunks = params, chunks
+        refill = strobe(word=params.word_bits)
+        super().__init__({"refill": In(refill), "words": Out(bare_words(params))})
 
     def elaborate(self, platform: object) -> Module:
         m, p = Module(), self.params
-        size = p.reads * p.chunk_size
+        size = self.chunks * p.chunk_size
         held = Signal(range(size + 1))
         take = named(m, "take", (held != 0) & (self.words.ready | ~self.words.valid))
         count_up_or_down(m, held, self.refill.valid, take)
         with m.If(self.refill.valid):
             m.d.sync += Assert(held < size, "more words came than were read")
 
-        m.submodules.held_words = ring = Memory(shape=p.payload_bits, depth=max(2, size), init=[])
+        m.submodules.held_words = ring = Memory(shape=p.word_bits, depth=max(2, size), init=[])
         write, read = ring.write_port(), ring.read_port()
         newest, oldest = (Signal.like(write.addr, name=name) for name in ("newest", "oldest"))
         m.d.comb += [

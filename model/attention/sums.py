@@ -91,8 +91,8 @@ def fixed_weight(s: Summing, digits: int, exponent: int, steps: int, dither: int
 @inlined
 def add_terms(s: Summing, sums: Ints, weight: int, values: Ints, dither: int) -> None:
     noise = dither & (1 << TERM_DITHER_BITS) - 1
-    for lane in range(len(sums)):
-        term = weight * values[lane] >> s.dropped_bits - TERM_DITHER_BITS
+    for lane in range(len(sums)):  # No product's lowest bit is kept.
+        term = (weight * values[lane] & ~1) >> s.dropped_bits - TERM_DITHER_BITS
         sums[lane] += term + noise >> TERM_DITHER_BITS
 
 

@@ -8,7 +8,14 @@ from kvloom.model.attention.storage import store
 from kvloom.model.meshkv.cache import block_bytes
 from kvloom.model.meshkv.host import Phase
 from kvloom.spec.accelerator import AcceleratorParams
-from kvloom.spec.axi import COMMAND_HEADER, RESULT_HEADER, bus_bytes, chunk_bytes, header_beats
+from kvloom.spec.axi import (
+    COMMAND_HEADER,
+    RESULT_HEADER,
+    bus_bytes,
+    chunk_bytes,
+    header_beats,
+    word_stride,
+)
 from kvloom.spec.fabric import FabricParams
 from kvloom.spec.fields import pack, unpack
 from kvloom.spec.fp import FP16
@@ -50,11 +57,11 @@ def read_results(params: AcceleratorParams, data: bytes) -> dict[tuple[int, int]
 
 def block_images(params: FabricParams, k: np.ndarray, v: np.ndarray) -> Iterator[bytes]:
     """16-bit ``[kv_heads, tokens, dim]`` as it lies in memory, a block at a time."""
-    p, beat = params, bus_bytes(params.payload_bits)
+    p, stride = params, word_stride(params)
     fmt = p.operand_format if isinstance(p, AcceleratorParams) else FP16
-    shape = p.kv_heads, 2, 1 << dict(p.address_fields)["chunk"], chunk_bytes(p) // beat, beat
+    shape = p.kv_heads, 2, 1 << dict(p.address_fields)["chunk"], chunk_bytes(p) // stride, stride
     for first in range(0, k.shape[1], p.block_tokens):
         given = np.stack([t[:, first : first + p.block_tokens] for t in (k, v)], axis=1)
         image, words = np.zeros(shape, np.uint8), block_bytes(p, store(p, fmt, given))
-        image[:, :, : p.chunks, : p.chunk_size, : p.payload_bits // 8] = words
+        image[:, :, : p.chunks, : p.chunk_size, : p.word_bits // 8] = words
         yield image.tobytes()

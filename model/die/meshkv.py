@@ -35,7 +35,7 @@ def characterise_accelerator(params: MeshkvDieParams) -> Die:
         source=f"A {params.mesh} accelerator with the {params.fabric} fabric, measured on its twin",
         memory_bytes=params.memory_bytes,
         peak_flops=2 * tiles * params.lanes * clock_hz,
-        memory_bandwidth=tiles * params.memory_rate * params.payload_bits / 8 * clock_hz,
+        memory_bandwidth=tiles * params.memory_rate * params.memory_bits / 8 * clock_hz,
         flop_energy_j=params.mac_pj / 2 * 1e-12,
         byte_energy_j=params.memory_byte_pj * 1e-12,
         sources={"memory_bytes": "the parameter memory_bytes"},

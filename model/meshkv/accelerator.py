@@ -11,11 +11,12 @@ from kvloom.model.jit import fragment, kernel
 from kvloom.model.meshkv import column, memory, swapper, takv, tile
 from kvloom.model.meshkv.column import ColumnInputs
 from kvloom.model.meshkv.host_ports import command_at, command_word
+from kvloom.model.meshkv.injection import SEND_COMMAND, SEND_NOTHING, sender_of
 from kvloom.model.meshkv.machine import Machine
 from kvloom.model.meshkv.sampling import probe
-from kvloom.model.meshkv.tile import SEND_COMMAND, SEND_NOTHING, TileInputs
+from kvloom.model.meshkv.tile import TileInputs
 from kvloom.model.noc.channel import place_of
-from kvloom.model.noc.flit import kind_of, vn_of
+from kvloom.model.noc.flit import kind_of
 from kvloom.model.noc.mesh import advance, can_inject, inject
 from kvloom.model.noc.router import occupancy, set_eject_ready
 from kvloom.spec.accelerator import SAMPLE_CYCLES
@@ -26,13 +27,16 @@ from kvloom.spec.fabric import PART
 def tile_inputs(m: Machine, node: int) -> TileInputs:
     """From its router, its memory and, in row 0, its column's controller."""
     router, port = m.net.routers[node], m.memories.ports[node]
-    command_valid, command_vn = False, 0
+    command_valid, command_vn, root_has_room = False, 0, True
     if node < m.setup.width:
-        command_valid, command_vn = column.offer(m.columns[node], command_at(m.hosts, node))
+        above = m.columns[node]
+        command_valid, command_vn = above.offer_valid, column.offer_vn(above)
+        root_has_room = column.has_room(above)
     return TileInputs(
         inject_ready=can_inject(router, 0) * 0b01 | can_inject(router, 1) * 0b10,
         command_valid=command_valid,
         command_vn=command_vn,
+        root_has_room=root_has_room,
         memory_read_ready=port.read_ready,
         memory_write_ready=port.write_ready,
         resend=port.resend,
@@ -40,28 +44,16 @@ def tile_inputs(m: Machine, node: int) -> TileInputs:
 
 
 @fragment
-def root_has_room(m: Machine, node: int) -> bool:
-    """The tile's last input, which depends on this cycle's arrival."""
-    return node >= m.setup.width or m.columns[node].has_room
-
-
-@fragment
-def _update_eject_ready(m: Machine, node: int) -> None:
-    ready = tile.eject_ready(m.tiles[node], root_has_room(m, node))
-    set_eject_ready(m.net.routers[node], 0, ready)
-
-
-@fragment
 def _step_tile(m: Machine, node: int, now: int) -> bool:
     setup, this, rams, port = m.setup, m.tiles[node], m.tile_rams, m.memories.ports[node]
     given, shown = tile_inputs(m, node), tile.tile_outputs(this, setup, now)
 
-    sender = tile.choose_sender(this, setup, now, given)
+    set_eject_ready(m.net.routers[node], 0, this.takes_flits)
+    offers = tile.may_go(this, setup, now, given)
+    sender = sender_of(this.injection, offers)
     if sender != SEND_NOTHING:
         if sender == SEND_COMMAND:
-            command = command_at(m.hosts, node)
-            command_word(m.hosts, node, m.word)
-            flit = column.offer_flit(m.columns[node], setup, m.net.pool, command, m.word)
+            flit = column.offer_flit(m.columns[node], m.column_rams, setup, m.net.pool)
             m.wires[node].offer_taken_at = now
         else:
             flit = tile.own_flit(this, rams, setup, m.net.pool, sender)
@@ -81,13 +73,12 @@ def _step_tile(m: Machine, node: int, now: int) -> bool:
         picked = tile.written_bits(this, setup, now)
         memory.take_write(m.memories, setup, node, address, index, m.word, picked)
 
-    stays_awake = tile.step_tile(this, rams, setup, m.takv, now, given, sender)
+    stays_awake = tile.step_tile(this, rams, setup, m.takv, now, given, offers)
     if memory.has_word(port, now):
         if setup.payloads:
             memory.next_word(m.memories, setup, node, m.word)
         tile.take_word(this, rams, setup, m.word)
         memory.word_given(port, setup, now)
-    _update_eject_ready(m, node)
     return stays_awake
 
 
@@ -102,7 +93,9 @@ def _step_column(m: Machine, x: int, now: int) -> bool:
         written=wires.written,
     )
     wires.done = wires.written = 0
-    host.next += given.offer_taken
+    if column.command_ready(this, given.command):
+        command_word(m.hosts, x, m.column_rams.offers[x])
+        host.next += 1
 
     result = column.result(this, now)
     if result.valid and given.result_ready:
@@ -112,7 +105,6 @@ def _step_column(m: Machine, x: int, now: int) -> bool:
         host.results += result.last
 
     stays_awake = column.step_column(this, m.column_rams, m.setup, now, given)
-    _update_eject_ready(m, x)
     return stays_awake or (host.next != host.end and not host.may_send)
 
 
@@ -135,8 +127,6 @@ def _deliver(m: Machine, flit: int, now: int) -> None:
     else:
         tile.take_flit(m.tiles[node], m.tile_rams, m.setup, m.net.pool, now, flit)
         add_member(m.schedule.tiles_awake, node)
-    if vn_of(flit) == 0 or m.setup.fetch_vn:
-        _update_eject_ready(m, node)
 
 
 @fragment

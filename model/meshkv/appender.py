@@ -1,7 +1,8 @@
-"""The twin of ``hw.meshkv.appender``, which quantises and stores one *run* at a time.
+"""The twin of ``hw.meshkv.appender``, which stores one *run* at a time.
 
-A run is a word of elements, or the words of one group. It takes a cycle for every four operands,
-then the quantiser's latency, then a cycle for each write, and then one for each flit's credit.
+A run is a word of elements, or the words of one group. It takes a cycle for every four operands
+and then the quantiser's latency or, in a 16-bit cache, a cycle for each flit. Then it takes a cycle
+for each write, and one for each flit's credit.
 """
 
 from typing import NamedTuple
@@ -23,13 +24,16 @@ _SCALE_BITS = SCALE.width
 
 class Appender(Record):
     built: bool
-    """A 16-bit cache has no appender."""
+    """A cache whose words are the host's flits has no appender."""
+    quantises: bool
     exponent_bits: int
     """Of an operand; likewise the next."""
     fraction_bits: int
     flit_operands: int
+    word_bits: int
+    run_flits: int
     latency: int
-    """Cycles from a run's last four operands to its first write."""
+    """Cycles from a run's last operands to its first write."""
 
     fed: int = 0
     """The run's operands that have gone to the quantiser."""
@@ -52,18 +56,22 @@ class AppenderRams(NamedTuple):
 
 def new_appender(params: AcceleratorParams) -> Appender:
     element = params.element
+    quantising = quantiser_latency(element) + (GROUP_PIECES if element.scaled else 1)
     return Appender(
-        built=params.quantises,
+        built=params.run_flits > 1,
+        quantises=params.quantises,
         exponent_bits=params.operand_format.exponent_bits,
         fraction_bits=params.operand_format.fraction_bits,
         flit_operands=params.flit_operands,
-        latency=quantiser_latency(element) + (GROUP_PIECES if element.scaled else 1),
+        word_bits=params.word_bits,
+        run_flits=params.run_flits,
+        latency=quantising if params.quantises else 1,
     )
 
 
 def new_appender_rams(params: AcceleratorParams, count: int) -> AppenderRams:
     operands = ints(count, params.run_words * params.word_elements)
-    return AppenderRams(operands, ints(count, params.run_words + 1, words_for(params.payload_bits)))
+    return AppenderRams(operands, ints(count, params.run_words + 1, words_for(params.word_bits)))
 
 
 @fragment
@@ -79,10 +87,9 @@ def write_valid(a: Appender, setup: Setup, now: int) -> bool:
 @fragment
 def write_place(a: Appender, setup: Setup) -> tuple[int, int, int]:
     """The port's ``index``, and the first bit and the number of bits that ``bytes`` picks."""
-    word_bits = a.flit_operands * OPERAND_BITS
     if a.sent < setup.run_words:
-        return setup.scale_words + a.index + a.sent, 0, word_bits
-    index, first = divmod(a.index // setup.run_words * setup.run_scale_bits, word_bits)
+        return setup.scale_words + a.index + a.sent, 0, a.word_bits
+    index, first = divmod(a.index // setup.run_words * setup.run_scale_bits, a.word_bits)
     return index, first, setup.run_scale_bits
 
 
@@ -98,22 +105,22 @@ def finish_run(a: Appender, setup: Setup, now: int, write_ready: bool) -> bool:
         a.sent += write_ready and now >= a.ready_at
         return False
     a.credits += 1
-    if a.credits == 2 * setup.run_words:
+    if a.credits == a.run_flits:
         a.fed = a.sent = a.credits = 0
         a.ready_at = NEVER
     return True
 
 
 @fragment
-def is_full(a: Appender, setup: Setup) -> bool:
-    return a.fed == 2 * setup.run_words * a.flit_operands
+def is_full(a: Appender) -> bool:
+    return a.fed == a.run_flits * a.flit_operands
 
 
 @fragment
-def feed(a: Appender, setup: Setup, now: int) -> bool:
+def feed(a: Appender, now: int) -> bool:
     """The clock edge while the run still lacks operands. Returns whether a flit is used up."""
-    a.fed += PIECE_ELEMENTS
-    if is_full(a, setup):
+    a.fed += PIECE_ELEMENTS if a.quantises else a.flit_operands
+    if is_full(a):
         a.ready_at = now + a.latency
     return a.fed % a.flit_operands == 0
 
@@ -123,24 +130,25 @@ def keep_flit(a: Appender, rams: AppenderRams, tile: int, setup: Setup, flit: In
     """The values of the flit that ``feed`` has just used up."""
     for n in range(a.flit_operands):
         rams.operands[tile, a.fed - a.flit_operands + n] = bits_at(flit, n, OPERAND_BITS)
-    if is_full(a, setup):
-        _quantise(a, setup, rams.operands[tile], rams.words[tile])
+    if is_full(a):
+        _make_words(a, setup, rams.operands[tile], rams.words[tile])
 
 
 @fragment
-def _quantise(a: Appender, setup: Setup, operands: Ints, words: Ints) -> None:
+def _make_words(a: Appender, setup: Setup, operands: Ints, words: Ints) -> None:
     fmt, scales = Format(a.exponent_bits, a.fraction_bits), 0
     if setup.scale_words:
         for group in range(len(operands) // GROUP):
             scale = to_integers(fmt, operands[group * GROUP : (group + 1) * GROUP])
             scales |= scale << group * _SCALE_BITS
-    else:
+    elif a.quantises:
         for n in range(len(operands)):
             operands[n] = to_fp8(fmt, operands[n])
     for word in words:
         clear_words(word)
+    element_bits = setup.run_words * a.word_bits // len(operands)
     for n in range(len(operands)):
-        word, byte = divmod(n, 2 * a.flit_operands)
-        words[word, byte // 8] |= operands[n] << byte % 8 * 8
+        word, place = divmod(n * element_bits, a.word_bits)
+        words[word, place // 64] |= operands[n] << place % 64
     for place in range(0, 64 * words.shape[1], setup.run_scale_bits or 64):
         words[setup.run_words, place // 64] |= scales << place % 64

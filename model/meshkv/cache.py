@@ -23,7 +23,7 @@ def block_bytes(p: FabricParams, stored: Stored) -> NDArray[np.uint8]:
         chunks = values.reshape(p.kv_heads, 2, p.chunks, p.chunk_tokens * values.shape[3])
         chunks = np.ascontiguousarray(chunks).view(np.uint8)
         parts.append(
-            np.pad(chunks, [*[(0, 0)] * 3, (0, words * p.payload_bits // 8 - chunks.shape[3])])
+            np.pad(chunks, [*[(0, 0)] * 3, (0, words * p.word_bits // 8 - chunks.shape[3])])
         )
     return np.concatenate(parts, axis=3).reshape(p.kv_heads, 2, p.chunks, p.chunk_size, -1)
 
@@ -34,7 +34,7 @@ def bytes_at_homes(p: AcceleratorParams) -> np.ndarray:
     shared = np.arange(p.segments) < prefix_tokens(p) // p.block_tokens
     copies = np.broadcast_to(np.where(shared, 1, p.batch), homes.shape)
     blocks = np.bincount(homes.ravel(), copies.ravel())
-    return blocks[blocks > 0] * p.block_flits * p.payload_bits / 8
+    return blocks[blocks > 0] * p.block_flits * p.word_bits / 8
 
 
 def bytes_needed(p: AcceleratorParams, length: int, windows: Sequence[int | None]) -> float:

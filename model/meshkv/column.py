@@ -1,11 +1,11 @@
 """The twin of ``hw.meshkv.column``: the controller and the reduce root at the top of a column.
 
-The controller passes the host's commands to the tile in row 0, as flits for some of the column's
-rows. It holds one back until those rows have room, so nothing that it sends waits in the network.
+The controller passes the host's commands through a register to the tile in row 0, as flits for some
+of the column's rows. It takes one only when those rows have room, so none waits in the network.
 Parts come back through an inbox, and the root merges them into results.
 
-Within a cycle, read ``offer`` and ``result``; then call ``step_column``, and ``take_part`` if a
-part's flit arrives. ``has_room`` depends on the arrival, so is read last.
+Within a cycle, read the outputs; then call ``step_column``, and ``take_part`` if a part's flit
+arrives.
 """
 
 from typing import NamedTuple
@@ -29,11 +29,10 @@ from kvloom.model.records import Ints, Record, ints
 from kvloom.spec.accelerator import (
     APPEND_FLITS,
     DESCRIPTOR_TAG,
-    INBOX_FLITS,
     PART_TAG,
     AcceleratorParams,
 )
-from kvloom.spec.fabric import APPEND, DESCRIPTOR
+from kvloom.spec.fabric import APPEND, DESCRIPTOR, INBOX_FLITS, INBOX_MARGIN
 from kvloom.spec.noc import MAX_SIDE
 
 _SECOND = span_of(DESCRIPTOR_TAG, "second")
@@ -43,16 +42,16 @@ _SLOT, _PARTS = span_of(PART_TAG, "slot"), span_of(PART_TAG, "parts")
 class Column(Record):
     x: int
     """The port of that name: this column's number."""
-    has_room: bool = True
-    """The port of that name: a part's flit may arrive in the next cycle."""
+    offer_valid: bool = False
+    """With the next two, the command that is on offer to the tile."""
+    offer_tag: int = 0
+    offer_rows: int = 0
     working: int = 0
     """The set of rows that have a task."""
     arrived: int = 0
     """Flits that have entered the inbox since reset."""
     merged: int = 0
     """Those that the root has taken."""
-    inbox_level: int = 0
-    """How many the inbox held at the start of this cycle."""
     inbox_tags: Ints = ints(INBOX_FLITS)
     """A ring of the tags from ``merged`` up to ``arrived``."""
     unstored: Ints = ints(MAX_SIDE)
@@ -63,9 +62,11 @@ class Column(Record):
 
 
 class ColumnRams(NamedTuple):
-    """``inboxes[x]`` is the ring of the flits' words, and ``math`` the roots' data."""
+    """``inboxes[x]`` is the ring of the flits' words, ``offers[x]`` the word of the command on
+    offer, and ``math`` the roots' data."""
 
     inboxes: Ints
+    offers: Ints
     math: RootMath
 
 
@@ -80,7 +81,6 @@ class CommandPort(NamedTuple):
 class ColumnInputs(NamedTuple):
     command: CommandPort
     offer_taken: bool
-    """The tile takes the offer. This is also the output ``command.ready``."""
     result_ready: bool
     done: int
     """The set of rows that report the end of a task."""
@@ -101,8 +101,9 @@ def new_column(params: AcceleratorParams, x: int) -> Column:
 
 
 def new_column_rams(params: AcceleratorParams, count: int) -> ColumnRams:
-    inboxes = ints(count, INBOX_FLITS, words_for(params.payload_bits))
-    return ColumnRams(inboxes, new_root_math(params, count))
+    words = words_for(params.payload_bits)
+    offers = ints(params.mesh.width, words)
+    return ColumnRams(ints(count, INBOX_FLITS, words), offers, new_root_math(params, count))
 
 
 @kernel
@@ -114,25 +115,34 @@ def _full_rows(column: Column) -> int:
 
 
 @fragment
-def offer(column: Column, command: CommandPort) -> tuple[bool, int]:
-    """The port ``offer``: its ``valid``, and its flit's network.
+def command_ready(column: Column, command: CommandPort) -> bool:
+    """A word to append needs a place at each of its rows. A query or descriptor needs them idle."""
+    if column.offer_valid or not command.valid:
+        return False
+    blocked = _full_rows(column) if kind_in(command.tag) == APPEND else column.working
+    return command.rows & blocked == 0
 
-    A word to append needs a place at each of its rows. A query or a descriptor needs them idle.
-    """
-    if kind_in(command.tag) == APPEND:
-        return command.valid and command.rows & _full_rows(column) == 0, 1
-    return command.valid and command.rows & column.working == 0, 0
+
+@fragment
+def has_room(column: Column) -> bool:
+    """The port of that name: parts' flits may arrive for two more cycles."""
+    return column.arrived - column.merged <= INBOX_FLITS - INBOX_MARGIN
+
+
+@fragment
+def offer_vn(column: Column) -> int:
+    return int(kind_in(column.offer_tag) == APPEND)
 
 
 @kernel
-def offer_flit(column: Column, setup: Setup, pool: Pool, command: CommandPort, word: Ints) -> int:
+def offer_flit(column: Column, rams: ColumnRams, setup: Setup, pool: Pool) -> int:
     clear_words(column.dests)
     for y in range(setup.height):
-        if command.rows >> y & 1:
+        if column.offer_rows >> y & 1:
             add_member(column.dests, column.x + setup.width * y)
-    flags = kind_in(command.tag) << KIND_SHIFT | offer(column, command)[1] << VN_SHIFT | TAIL
-    flit = multicast(pool, column.dests, flags, command.tag)
-    copy_words(pool.payloads[handle_of(flit)], word)
+    flags = kind_in(column.offer_tag) << KIND_SHIFT | offer_vn(column) << VN_SHIFT | TAIL
+    flit = multicast(pool, column.dests, flags, column.offer_tag)
+    copy_words(pool.payloads[handle_of(flit)], rams.offers[column.x])
     return flit
 
 
@@ -151,7 +161,7 @@ def result_word(column: Column, rams: ColumnRams, out: Ints) -> None:
 @fragment
 def is_busy(column: Column) -> bool:
     """The port ``busy``: some task or appended word is unfinished."""
-    unfinished = column.working
+    unfinished = column.working | column.offer_valid
     for y in range(MAX_SIDE):
         unfinished |= column.unstored[y]
     return unfinished != 0
@@ -159,7 +169,11 @@ def is_busy(column: Column) -> bool:
 
 @fragment
 def _control(column: Column, setup: Setup, given: ColumnInputs) -> None:
-    kind, sent_to = kind_in(given.command.tag), given.command.rows * given.offer_taken
+    taken = command_ready(column, given.command)
+    kind, sent_to = kind_in(given.command.tag), given.command.rows * taken
+    column.offer_valid = taken or (column.offer_valid and not given.offer_taken)
+    if taken:
+        column.offer_tag, column.offer_rows = given.command.tag, given.command.rows
     column.working &= ~given.done
     if kind == DESCRIPTOR and field(given.command.tag, *_SECOND):
         column.working |= sent_to
@@ -172,9 +186,7 @@ def _control(column: Column, setup: Setup, given: ColumnInputs) -> None:
 @fragment
 def _reduce(column: Column, rams: ColumnRams, setup: Setup, now: int, result_ready: bool) -> None:
     """The root takes no word while it has a result to give."""
-    column.inbox_level = column.arrived - column.merged
-    column.has_room = column.inbox_level < INBOX_FLITS
-    if column.inbox_level and reduce.root_ready(column.root, now):
+    if column.arrived != column.merged and reduce.root_ready(column.root, now):
         first = column.merged % INBOX_FLITS
         tag = column.inbox_tags[first]
         slot, parts = field(tag, *_SLOT), field(tag, *_PARTS)
@@ -191,11 +203,11 @@ def step_column(
     column: Column, rams: ColumnRams, setup: Setup, now: int, given: ColumnInputs
 ) -> bool:
     """The clock edge. Returns whether to step again even if no row reports and no part arrives."""
-    was_offering = offer(column, given.command)[0]
+    had_work = column.offer_valid or column.arrived != column.merged
     _control(column, setup, given)
     _reduce(column, rams, setup, now, given.result_ready)
-    is_reducing = column.inbox_level != 0 or reduce.owes_result(column.root)
-    return was_offering or is_reducing or given.done | given.written != 0
+    has_work = column.offer_valid or reduce.owes_result(column.root)
+    return had_work or has_work or given.done | given.written != 0
 
 
 @fragment
@@ -206,4 +218,3 @@ def take_part(column: Column, rams: ColumnRams, setup: Setup, pool: Pool, flit: 
     if setup.payloads:
         copy_words(rams.inboxes[column.x, last], pool.payloads[handle_of(flit)])
     column.arrived += 1
-    column.has_room = column.inbox_level + 1 < INBOX_FLITS

@@ -9,6 +9,13 @@ from kvloom.model.bits import copy_words
 from kvloom.model.jit import fragment, kernel
 from kvloom.model.meshkv import home, requester
 from kvloom.model.meshkv.home import Home
+from kvloom.model.meshkv.injection import (
+    SEND_DATA,
+    SEND_FETCH,
+    Injection,
+    sender_of,
+    step_injection,
+)
 from kvloom.model.meshkv.requester import RESPONSE_ROW, Requester, new_buffers
 from kvloom.model.meshkv.setup import Setup, block_of, new_setup
 from kvloom.model.meshkv.takv import Takv, home_of, new_takv
@@ -16,7 +23,7 @@ from kvloom.model.noc.channel import place_of
 from kvloom.model.noc.flit import handle_of, kind_of
 from kvloom.model.noc.mesh import Network, advance, can_inject, inject, new_network
 from kvloom.model.noc.router import set_eject_ready
-from kvloom.model.records import Ints, Record, Rows, Table, table
+from kvloom.model.records import Ints, Record, Rows, Table, ints, table
 from kvloom.spec.fabric import KV_FETCH, FabricParams
 
 
@@ -45,7 +52,7 @@ class FabricOutputs(Record):
     memory_read_address: int
     memory_data_ready: int
     merged: int
-    """The fetch that arrives now joins a job."""
+    """A fetch has joined a job."""
     discarded: int
     """The data flit that arrives now is a duplicate."""
 
@@ -57,6 +64,8 @@ class Fabric(NamedTuple):
     homes: Table[Home]
     requesters: Table[Requester]
     buffers: Ints
+    injections: Table[Injection]
+    takes_fetches: Ints
 
 
 def new_fabric(params: FabricParams) -> Fabric:
@@ -68,6 +77,8 @@ def new_fabric(params: FabricParams) -> Fabric:
         homes=table(Home(), nodes),
         requesters=table(Requester(), nodes),
         buffers=new_buffers(params, nodes),
+        injections=table(Injection(chosen=SEND_FETCH), nodes),
+        takes_fetches=ints(nodes, each=1),
     )
 
 
@@ -78,17 +89,23 @@ def _step_tile(
     """A fetch is injected ahead of data."""
     setup, pool, now, router = f.setup, f.net.pool, f.net.state.now, f.net.routers[node]
     h, r, given, out = f.homes[node], f.requesters[node], driven.records[node], shown.records[node]
-    sends_fetch = r.fetch.valid and can_inject(router, setup.fetch_vn)
-    may_send_data = not sends_fetch and can_inject(router, 1)
+    injection, has_data = f.injections[node], given.memory_data_valid != 0
+    may_go = (r.fetch.valid and can_inject(router, setup.fetch_vn)) << SEND_FETCH
+    may_go |= (has_data and can_inject(router, 1)) << SEND_DATA
+    sends_fetch = sender_of(injection, may_go) == SEND_FETCH
+    may_send_data = injection.chosen == SEND_DATA and can_inject(router, 1)
+    step_injection(injection, may_go, False)
+    set_eject_ready(router, 0, f.takes_fetches[node] != 0)
+    f.takes_fetches[node] = home.has_room(h, setup)
 
     out.request_ready, out.response_valid = requester.request_ready(r, setup), r.response.valid
     out.response_address, out.response_index = r.response.address, r.response.index
     copy_words(shown.words[node], f.buffers[node, RESPONSE_ROW])
     out.memory_read_valid, out.memory_read_address = h.read_valid, h.read_address
     out.memory_data_ready = may_send_data and not given.resend
-    out.merged = out.discarded = False
+    out.merged, out.discarded = h.jobs.merged, False
 
-    if sends_fetch or (may_send_data and given.memory_data_valid):
+    if sends_fetch or (may_send_data and has_data):
         if sends_fetch:
             flit = requester.fetch_flit(r, setup, pool, node)
         else:
@@ -97,7 +114,7 @@ def _step_tile(
         inject(f.net, node, flit)
 
     home.step_home(h, setup, now, given.memory_read_ready != 0)
-    if given.memory_data_valid and out.memory_data_ready:
+    if has_data and out.memory_data_ready:
         home.word_sent(h, setup)
 
     has_word = requester.has_word(r)
@@ -116,7 +133,7 @@ def _deliver(f: Fabric, flit: int, outputs: Table[FabricOutputs]) -> None:
     node, now = place_of(flit)[0], f.net.state.now
     tag, word = f.net.pool.tags[handle_of(flit)], f.net.pool.payloads[handle_of(flit)]
     if kind_of(flit) == KV_FETCH:
-        outputs[node].merged = home.take_fetch(f.homes[node], f.setup, now, tag, word[0])
+        home.take_fetch(f.homes[node], tag, word[0])
         return
     row = requester.receive(f.requesters[node], f.setup, now, tag)
     if row == requester.NONE:
@@ -132,6 +149,4 @@ def step_fabric(f: Fabric, driven: Rows[FabricInputs], shown: Rows[FabricOutputs
         _step_tile(f, node, driven, shown)
     for i in range(f.net.state.ejected):
         _deliver(f, f.net.ejected[i], shown.records)
-    for node in range(len(f.homes)):
-        set_eject_ready(f.net.routers[node], 0, f.homes[node].has_room)
     advance(f.net)

@@ -91,7 +91,7 @@ class Host:
     ) -> Attention:
         """Attend over the first ``length`` tokens. ``q`` is ``[batch, heads, dim]``."""
         p = self.params
-        if p.fabric == "near":
+        if not p.moves_kv:
             stages = [list(self._at_homes(layer, length, window))]
         else:
             stages = [[_Work([t.tile], t) for t in tasks] for tasks in self.rounds(length, window)]
@@ -114,7 +114,7 @@ class Host:
                     start=task.start,
                     group=task.group,
                     last_context=len(task.heads) - 1,
-                    local=p.fabric == "near",
+                    local=not p.moves_kv,
                     whole=p.whole_blocks,
                 )
                 commands += for_tiles(p, tiles, flits)
@@ -136,7 +136,7 @@ class Host:
             parts.update(dict.fromkeys(task.heads, len(tiles)))
         used, returns = [0] * p.mesh.width, {}
         for rank, (head, count) in enumerate(parts.items()):
-            root = (rank if p.fabric == "near" else int(self.tiles[head])) % p.mesh.width
+            root = (int(self.tiles[head]) if p.moves_kv else rank) % p.mesh.width
             returns[head] = Return(root, used[root], count)
             used[root] += 1
         if max(used) > p.root_slots:

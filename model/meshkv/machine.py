@@ -79,7 +79,7 @@ def new_machine(params: AcceleratorParams, frames: int = 0) -> Machine:
         column_rams=new_column_rams(params, width * payloads),
         wires=table(ColumnWires(), width),
         swapper=Swapper(swaps_left=params.swaps),
-        word=ints(words_for(params.payload_bits)),
+        word=ints(words_for(params.word_bits)),
         memories=new_memories(params, frames),
         hosts=new_host_ports(params, payloads),
         swap=SwapInputs(),

@@ -13,7 +13,7 @@ from kvloom.model.jit import fragment, kernel
 from kvloom.model.meshkv.setup import Setup, block_of
 from kvloom.model.records import Ints, Record, Table, ints, table
 from kvloom.spec.accelerator import AcceleratorParams
-from kvloom.spec.fabric import MAX_READS
+from kvloom.spec.fabric import MAX_SLOTS
 from kvloom.spec.fields import width_of
 
 _TICK_BITS = 16
@@ -44,9 +44,9 @@ class MemoryPort(Record):
     """When the rate allows that word."""
     faults: int = 0
     """Words read or written here whose block this tile does not hold."""
-    addresses: Ints = ints(MAX_READS)
+    addresses: Ints = ints(MAX_SLOTS)
     """A ring of the reads from ``served`` up to ``asked``."""
-    due: Ints = ints(MAX_READS)
+    due: Ints = ints(MAX_SLOTS)
     """When each one's latency has passed."""
 
 
@@ -63,10 +63,10 @@ class Memories(NamedTuple):
 
 
 def new_memories(params: AcceleratorParams, frames: int) -> Memories:
-    interval = round(2**_TICK_BITS / params.memory_rate)
+    interval = round(2**_TICK_BITS / params.word_rate)
     ports = table(MemoryPort(latency=params.memory_latency, interval=interval), params.mesh.nodes)
     blocks = 1 << width_of(params.block_fields) if frames else 0
-    storage = ints(frames * params.block_flits, words_for(params.payload_bits))
+    storage = ints(frames * params.block_flits, words_for(params.word_bits))
     return Memories(ports, np.zeros((params.mesh.nodes, blocks), np.int32), storage)
 
 
@@ -81,7 +81,7 @@ def _row_of(memories: Memories, setup: Setup, node: int, address: int, index: in
 @fragment
 def has_word(port: MemoryPort, now: int) -> bool:
     """The tile's input ``memory_data.valid``."""
-    is_due = port.asked != port.served and now >= port.due[port.served % MAX_READS]
+    is_due = port.asked != port.served and now >= port.due[port.served % MAX_SLOTS]
     return is_due and now << _TICK_BITS >= port.next_tick and port.may_answer
 
 
@@ -89,7 +89,7 @@ def has_word(port: MemoryPort, now: int) -> bool:
 def next_word(memories: Memories, setup: Setup, node: int, out: Ints) -> None:
     """Its ``memory_data.word``."""
     port = memories.ports[node]
-    row = _row_of(memories, setup, node, port.addresses[port.served % MAX_READS], port.index)
+    row = _row_of(memories, setup, node, port.addresses[port.served % MAX_SLOTS], port.index)
     copy_words(out, memories.storage[row])
 
 
@@ -105,8 +105,8 @@ def word_given(port: MemoryPort, setup: Setup, now: int) -> None:
 
 @fragment
 def take_read(port: MemoryPort, now: int, address: int) -> None:
-    port.addresses[port.asked % MAX_READS] = address
-    port.due[port.asked % MAX_READS] = now + port.latency
+    port.addresses[port.asked % MAX_SLOTS] = address
+    port.due[port.asked % MAX_SLOTS] = now + port.latency
     port.asked += 1
 
 

@@ -1,9 +1,9 @@
 """The twin of ``hw.meshkv.pad``, which runs one task at a time.
 
 Queries arrive, one for each head, and then a descriptor. The walker names the task's chunks, the
-requester fetches them ahead, and each word goes to the MAC array. When all are in, each head's
-context is flushed and its *part* is sent to the root that the query named. A task that copies a
-block sends its words to ``copy`` instead.
+requester fetches them ahead (under ``near``, the reader reads them), and the sieve passes their
+words to the MAC array. When all are in, each head's context is flushed and its *part* is sent to
+the root that the query named. A task that copies a block sends its words to ``copy`` instead.
 
 Within a cycle, read ``pad_outputs``; then call ``step_pad``, and ``take_flit`` if one arrives. The
 port ``commit`` is ``takv.commit``.
@@ -14,13 +14,14 @@ from typing import NamedTuple
 from kvloom.model.attention import mac, mac_math
 from kvloom.model.attention.mac import MacTiming, new_mac_timing
 from kvloom.model.attention.mac_math import MacMath, new_mac_math
-from kvloom.model.attention.numbers import bits_at
 from kvloom.model.bits import copy_words, field, span_of, words_for
 from kvloom.model.jit import fragment, kernel
-from kvloom.model.meshkv import requester, walker
+from kvloom.model.meshkv import reader, requester, sieve, walker
+from kvloom.model.meshkv.reader import Reader
 from kvloom.model.meshkv.requester import RESPONSE_ROW, Requester, new_buffers
-from kvloom.model.meshkv.setup import Setup, block_of
-from kvloom.model.meshkv.takv import Takv, home_of
+from kvloom.model.meshkv.setup import Setup
+from kvloom.model.meshkv.sieve import Sieve
+from kvloom.model.meshkv.takv import Takv
 from kvloom.model.meshkv.walker import Descriptor, Walker
 from kvloom.model.noc.flit import KIND_SHIFT, TAIL, Pool, handle_of, kind_of, unicast
 from kvloom.model.records import Ints, Record, ints
@@ -41,6 +42,8 @@ class Pad(Record):
     """The port of that name: this tile's number."""
     active: bool = False
     """A task is under way."""
+    fetched: bool = False
+    """All its words had gone to the MAC array, or to ``copy``, by the cycle before."""
     done: bool = False
     """It ended in the cycle before."""
     context: int = 0
@@ -55,14 +58,16 @@ class Pad(Record):
 
     walker: Walker = Walker()
     task: Descriptor = Descriptor()
+    sieve: Sieve = Sieve()
     mac: MacTiming
     queries: Ints = ints(MAX_CONTEXTS)
     """The tag of each context's query, which says where its part goes."""
     requester: Requester = Requester()
+    reader: Reader = Reader()
 
 
 class PadRams(NamedTuple):
-    """The requesters' buffers, the scales of each one's present chunk, and the MAC arrays' data."""
+    """For each tile: the requester's or reader's words, its chunk's scales, and the MAC's data."""
 
     buffers: Ints
     scales: Ints
@@ -82,6 +87,7 @@ class PadInputs(NamedTuple):
     fetch_ready: bool
     part_ready: bool
     copy_ready: bool
+    memory_read_ready: bool
 
 
 class PadOutputs(NamedTuple):
@@ -99,7 +105,7 @@ def new_pad(params: AcceleratorParams, tile: int) -> Pad:
 
 
 def new_pad_rams(params: AcceleratorParams, count: int) -> PadRams:
-    scales = ints(count, params.scale_words * words_for(params.payload_bits))
+    scales = ints(count, params.scale_words * words_for(params.word_bits))
     return PadRams(new_buffers(params, count), scales, new_mac_math(params, count))
 
 
@@ -138,61 +144,65 @@ def copy_word(pad: Pad, rams: PadRams, out: Ints) -> None:
 
 
 @fragment
-def _prefetch(pad: Pad, setup: Setup, takv: Takv, now: int, request_ready: bool) -> bool:
-    """Ask for the next chunk. Returns whether the cycle went on skipping a block instead."""
-    w, task = pad.walker, pad.task
-    if not w.walking or not (request_ready or task.local):
-        return False
-    address = walker.wanted_address(w, task, setup)
-    home = home_of(takv, setup, block_of(setup, address))
-    if task.local and home != pad.tile:
-        walker.next_segment(w, task)
-        return True
-    if request_ready:
-        requester.request(pad.requester, setup, now, address, home, task.group)
-        walker.request_made(w, task, setup)
-    return False
+def _multiply(pad: Pad, now: int) -> None:
+    """The MAC array takes the sieve's word if it can."""
+    if pad.sieve.valid and now >= mac.beat_ready_at(pad.mac, pad.sieve.is_v):
+        last, pad.sieve.valid = pad.task.last_context, False
+        mac.take_beat(pad.mac, now, last, pad.sieve.is_v)
+        pad.multiplied += last + 1
+        pad.passes += 1 if last < pad.mac.units else last // pad.mac.units + 1
 
 
 @fragment
-def _is_used(task: Descriptor, setup: Setup, address: int, index: int) -> bool:
-    """Whole chunks arrive. Only the words of the task's own tokens and KV head are used."""
-    segment = field(address, setup.segment_at, setup.layer_at)
-    chunk = field(address, 0, setup.is_v_at)
-    if segment == task.first_segment and chunk == task.first_chunk and index < task.first_index:
-        return False
-    if segment == task.last_segment and chunk == task.last_chunk and index > task.last_index:
-        return False
-    return field(address, setup.kv_head_at, setup.segment_at) == task.kv_head
-
-
-@fragment
-def _feed(pad: Pad, rams: PadRams, setup: Setup, now: int, copy_ready: bool) -> bool:
-    """Offer the requester's word to ``copy`` or the MAC array. Returns whether it has gone."""
-    word = pad.requester.response
-    if pad.task.copies:
-        return copy_ready
-    index = word.index - setup.scale_words
-    if index < 0:
-        if setup.payloads:
-            bits = rams.buffers[pad.tile, RESPONSE_ROW]
-            start = word.index * len(bits)
-            copy_words(rams.scales[pad.tile, start : start + len(bits)], bits)
-        return True
-    if not _is_used(pad.task, setup, word.address, index):
-        return True
-    last, is_v = pad.task.last_context, word.address >> setup.is_v_at & 1 != 0
-    if now < mac.beat_ready_at(pad.mac, is_v):
-        return False
-    mac.take_beat(pad.mac, now, last, is_v)
-    pad.multiplied += last + 1
-    pad.passes += 1 if last < pad.mac.units else last // pad.mac.units + 1
+def _sift(pad: Pad, rams: PadRams, setup: Setup, address: int, index: int) -> None:
+    sieve.take_word(pad.sieve, pad.task, setup, address, index)
     if setup.payloads:
-        bits, scales = rams.buffers[pad.tile, RESPONSE_ROW], 0
-        if setup.scale_words:
-            scales = bits_at(rams.scales[pad.tile], index // setup.run_words, setup.run_scale_bits)
-        mac_math.multiply(rams.math, pad.tile, last, is_v, bits, scales)
-    return True
+        word, scales = rams.buffers[pad.tile, RESPONSE_ROW], rams.scales[pad.tile]
+        sieve.use_values(pad.sieve, pad.task, setup, rams.math, pad.tile, scales, index, word)
+
+
+@fragment
+def _fetch(pad: Pad, rams: PadRams, setup: Setup, takv: Takv, now: int, given: PadInputs) -> bool:
+    """The walker and the requester. Returns whether they can go on before a flit arrives."""
+    r, asked = pad.requester, pad.walker.request
+    request_ready, has_word = requester.request_ready(r, setup), requester.has_word(r)
+    r.fetch.valid &= not given.fetch_ready
+    if asked.valid and request_ready:
+        requester.request(r, setup, now, asked.address, asked.home, pad.task.group)
+    walks_on = walker.step_walker(pad.walker, pad.task, setup, takv, pad.tile, request_ready)
+
+    if pad.task.copies:
+        r.response.valid &= not given.copy_ready
+    elif r.response.valid and not pad.sieve.valid:
+        _sift(pad, rams, setup, r.response.address, r.response.index)
+        r.response.valid = False
+    if has_word and not r.response.valid:
+        row = requester.load_response(r, setup)
+        if setup.payloads:
+            copy_words(rams.buffers[pad.tile, RESPONSE_ROW], rams.buffers[pad.tile, row])
+
+    if r.response.valid or r.fetch.valid or walks_on or r.asked == r.answered:
+        return True
+    return asked.valid and requester.has_free_slot(r, setup)
+
+
+@fragment
+def _read(pad: Pad, rams: PadRams, setup: Setup, takv: Takv, read_ready: bool) -> None:
+    """The walker and the reader."""
+    r, asked = pad.reader, pad.walker.request
+    request_ready = reader.request_ready(r, setup)
+    word_taken = r.window.valid and not pad.sieve.valid
+    if word_taken:
+        _sift(pad, rams, setup, reader.response_address(r), r.index)
+    reader.step_reader(r, rams.buffers, pad.tile, setup, read_ready, word_taken)
+    if asked.valid and request_ready:
+        reader.request(r, asked.address)
+    walker.step_walker(pad.walker, pad.task, setup, takv, pad.tile, request_ready)
+
+
+@fragment
+def awaits_words(pad: Pad) -> bool:
+    return requester.is_busy(pad.requester) or pad.reader.asked != pad.reader.answered
 
 
 @fragment
@@ -217,28 +227,20 @@ def _send_parts(pad: Pad, math: MacMath, setup: Setup, now: int, part_ready: boo
 @fragment
 def step_pad(pad: Pad, rams: PadRams, setup: Setup, takv: Takv, now: int, given: PadInputs) -> bool:
     """The clock edge. Returns whether another could change anything before a flit arrives."""
-    r = pad.requester
-    if not pad.walker.walking and not requester.is_busy(r):
-        pad.done = pad.active and (
-            pad.task.copies or _send_parts(pad, rams.math, setup, now, given.part_ready)
-        )
-        pad.active &= not pad.done
-        return pad.active or pad.done
-
-    request_ready, has_word = requester.request_ready(r, setup), requester.has_word(r)
-    r.fetch.valid &= not given.fetch_ready
-    skipped = _prefetch(pad, setup, takv, now, request_ready)
-    if r.response.valid and _feed(pad, rams, setup, now, given.copy_ready):
-        r.response.valid = False
-    if has_word and not r.response.valid:
-        row = requester.load_response(r, setup)
-        if setup.payloads:
-            copy_words(rams.buffers[pad.tile, RESPONSE_ROW], rams.buffers[pad.tile, row])
-
-    if r.response.valid or r.fetch.valid or r.asked == r.answered:
+    pad.done = False
+    if pad.fetched:
+        pad.done = pad.task.copies or _send_parts(pad, rams.math, setup, now, given.part_ready)
+        pad.active = pad.fetched = not pad.done
         return True
-    # A walker that has just moved on may be at a block to skip, even with no slot free.
-    return pad.walker.walking and (skipped or request_ready or requester.has_free_slot(r, setup))
+    if not (pad.sieve.valid or walker.is_walking(pad.walker) or awaits_words(pad)):
+        pad.fetched = pad.active
+        return pad.active
+
+    _multiply(pad, now)
+    if setup.moves_kv:
+        return _fetch(pad, rams, setup, takv, now, given) or pad.sieve.valid
+    _read(pad, rams, setup, takv, given.memory_read_ready)
+    return True
 
 
 @kernel

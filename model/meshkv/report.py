@@ -9,6 +9,7 @@ from kvloom.model.meshkv.sampling import HOME_STATES, MAC_STATES
 from kvloom.model.meshkv.session import Session
 from kvloom.model.noc.mesh import flits_injected, flits_sent
 from kvloom.model.records import Ints
+from kvloom.spec.accelerator import AcceleratorParams
 from kvloom.spec.fabric import KIND_NAMES
 from kvloom.spec.noc import EAST, LOCAL, NORTH, SOUTH, WEST
 from kvloom.spec.params import Size
@@ -51,7 +52,7 @@ def read_counts(session: Session) -> Counts:
         cycles=session.now,
         sent=flits_sent(m.net)[: len(KIND_NAMES)],
         injected=flits_injected(m.net),
-        read=np.array([tile.window.refilled for tile in m.tiles]),
+        read=np.array([tile.window.refilled + tile.pad.reader.window.refilled for tile in m.tiles]),
         multiplied=np.array([tile.pad.multiplied for tile in m.tiles]),
         multiplying=np.array([tile.pad.passes * tile.pad.mac.word_slices / 2 for tile in m.tiles]),
     )
@@ -89,8 +90,8 @@ def read_activity(session: Session) -> Activity:
         return dict(zip(names, (counts / max(1, counts.sum())).tolist(), strict=True))
 
     return Activity(
-        fetches=sum(int(tile.home.fetches) for tile in m.tiles),
-        merged=sum(int(tile.home.merged) for tile in m.tiles),
+        fetches=sum(int(tile.home.jobs.fetches) for tile in m.tiles),
+        merged=sum(int(tile.home.jobs.joined) for tile in m.tiles),
         dropped=sum(int(dedup.dropped) for dedup in m.net.dedups.tables),
         filtered=sum(int(dedup.filtered) for dedup in m.net.dedups.tables),
         discarded=sum(int(tile.pad.requester.discarded) for tile in m.tiles),
@@ -102,15 +103,15 @@ def read_activity(session: Session) -> Activity:
     )
 
 
-def busiest(counts: Counts, memory_rate: float) -> Counter[str]:
+def busiest(counts: Counts, p: AcceleratorParams) -> Counter[str]:
     """For each kind of resource, the cycles for which the most used one was busy."""
-    ideal_memory = memory_rate == 1  # It then keeps pace with the injection port, by definition.
+    ideal_memory = p.word_rate == 1 and p.moves_kv  # It keeps pace with the injection port.
     return Counter(
         {
             "links": int(counts.links.max()),
             "injection at the homes": int(counts.injected.max()),
             "ejection at the readers": int(counts.sent[:, :, LOCAL].sum(axis=0).max()),
-            "backing memory": 0 if ideal_memory else int(counts.read.max() / memory_rate),
+            "backing memory": 0 if ideal_memory else int(counts.read.max() / p.word_rate),
             "multipliers": int(counts.multiplying.max()),
         }
     )

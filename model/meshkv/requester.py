@@ -74,7 +74,7 @@ class Requester(Record):
 
 def new_buffers(params: FabricParams, count: int) -> Ints:
     """``[tile, row]`` is a word. A slot takes ``chunk_size`` rows."""
-    return ints(count, params.slots * params.chunk_size + 1, words_for(params.payload_bits))
+    return ints(count, params.slots * params.chunk_size + 1, words_for(params.word_bits))
 
 
 @fragment

@@ -1,8 +1,7 @@
 """Probes for reports, looked at only now and then: what each block is doing or waiting for."""
 
 from kvloom.model.jit import fragment, kernel
-from kvloom.model.meshkv.pad import Pad
-from kvloom.model.meshkv.requester import is_busy
+from kvloom.model.meshkv.pad import Pad, awaits_words
 from kvloom.model.meshkv.tile import Tile
 from kvloom.model.noc.mesh import can_inject
 from kvloom.model.noc.router import Router, back_pressure
@@ -33,7 +32,7 @@ class Samples(Record):
 def _mac_state(pad: Pad, busy_halves: int) -> int:
     if busy_halves:
         return _MULTIPLYING
-    return _NO_DATA if is_busy(pad.requester) else _TURNING_ROUND if pad.active else _NO_TASK
+    return _NO_DATA if awaits_words(pad) else _TURNING_ROUND if pad.active else _NO_TASK
 
 
 @fragment
@@ -41,7 +40,7 @@ def _home_state(tile: Tile, router: Router) -> int:
     if tile.window.valid:
         return _SENDING if can_inject(router, 1) else _NETWORK_FULL
     home = tile.home
-    return _NO_WORD if home.started != home.sent else _NO_SHARERS if home.live else _NO_JOB
+    return _NO_WORD if home.started != home.sent else _NO_SHARERS if home.jobs.promised else _NO_JOB
 
 
 @kernel
@@ -50,7 +49,9 @@ def probe(samples: Samples, tile: Tile, router: Router, now: int) -> None:
     busy_halves = (now < pad.mac.keys.free_at) + (now < pad.mac.values.free_at)
     samples.mac_states[_mac_state(pad, busy_halves)] += 1
     samples.halves_busy += busy_halves
-    samples.halves_fed += 2 * (busy_halves > 0 or pad.requester.unread > 0)
+    samples.halves_fed += 2 * (
+        busy_halves > 0 or pad.requester.unread > 0 or pad.reader.window.valid
+    )
     samples.home_states[_home_state(tile, router)] += 1
     wanted, blocked = back_pressure(router, 1)
     samples.links_wanted += wanted

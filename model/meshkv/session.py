@@ -45,9 +45,7 @@ class Session:
                 self.host.owner(s, segment * params.block_tokens) for s in range(params.batch)
             }
         ]
-        if (
-            size := len(blocks) * params.block_flits * params.payload_bits // 8
-        ) > MAX_PAYLOAD_BYTES:
+        if (size := len(blocks) * params.block_flits * params.word_bits // 8) > MAX_PAYLOAD_BYTES:
             raise InputError(
                 f"this KV cache takes {size / 2**30:.1f} GiB, and a run with real values holds at "
                 f"most {MAX_PAYLOAD_BYTES >> 30}; use fewer layers, streams or tokens"
@@ -113,7 +111,7 @@ class Session:
 
     def swap(self, length: int, windows: Sequence[int | None]) -> Script[bool]:
         """Propose the best swap for the next step and, if the hardware agrees, make it."""
-        if self.params.fabric == "near" or len(self.swaps) >= self.params.swaps:
+        if len(self.swaps) >= self.params.swaps:
             return False
         swap = best_swap(self.host, length, windows)
         return swap is not None and (yield from self.try_swap(swap))

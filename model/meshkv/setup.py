@@ -18,6 +18,7 @@ class Setup(Record):
 
     payloads: bool
     """Compute with real words, and do not only keep time."""
+    moves_kv: bool
     width: int
     height: int
     depth: int
@@ -30,6 +31,7 @@ class Setup(Record):
     chunks: int
     slots: int
     job_places: int
+    inbox_fetches: int
     reads: int
     multicast: bool
     fetch_vn: int
@@ -54,6 +56,7 @@ def new_setup(params: FabricParams, *, payloads: bool = True) -> Setup:
     address, tag = params.address_fields, params.tag_fields
     return Setup(
         payloads=payloads,
+        moves_kv=params.moves_kv,
         width=params.mesh.width,
         height=params.mesh.height,
         depth=params.depth,
@@ -65,6 +68,7 @@ def new_setup(params: FabricParams, *, payloads: bool = True) -> Setup:
         chunks=params.chunks,
         slots=params.slots,
         job_places=params.job_places,
+        inbox_fetches=params.inbox_fetches,
         reads=params.reads,
         multicast=params.multicast,
         fetch_vn=params.fetch_vn,

@@ -3,8 +3,10 @@
 The tile's router is part of the golden mesh, which steps all routers together. So in place of the
 component's links, this twin has the router's local port: ``inject``, and ``eject`` as ``arrival``.
 
-Within a cycle, read ``tile_outputs`` and ``choose_sender``; then call ``step_tile``, and then
-``take_word`` and ``take_flit`` if those arrive. ``eject_ready`` depends on the arrival, so is last.
+Under ``near`` the home and its window stay unused, and the memory's port is the Pad's.
+
+Within a cycle, read ``tile_outputs`` and ``may_go``; then call ``step_tile``, and then
+``take_word`` and ``take_flit`` if those arrive.
 """
 
 from typing import NamedTuple
@@ -14,6 +16,15 @@ from kvloom.model.jit import fragment
 from kvloom.model.meshkv import appender, home, pad, window
 from kvloom.model.meshkv.appender import Appender, AppenderRams, new_appender, new_appender_rams
 from kvloom.model.meshkv.home import Home
+from kvloom.model.meshkv.injection import (
+    SEND_COMMAND,
+    SEND_DATA,
+    SEND_FETCH,
+    SEND_PART,
+    Injection,
+    sender_of,
+    step_injection,
+)
 from kvloom.model.meshkv.pad import ChunkWord, Pad, PadInputs, PadRams, new_pad, new_pad_rams
 from kvloom.model.meshkv.setup import Setup, word_named
 from kvloom.model.meshkv.takv import Takv
@@ -22,15 +33,12 @@ from kvloom.model.noc.flit import Pool, handle_of, kind_of
 from kvloom.model.records import Ints, Record, ints
 from kvloom.spec.accelerator import APPEND_FLITS, AcceleratorParams
 from kvloom.spec.fabric import APPEND, KV_FETCH
-from kvloom.spec.kv import OPERAND_BITS
-
-SEND_PART, SEND_FETCH, SEND_COMMAND, SEND_DATA, SEND_NOTHING = range(5)
-"""What a tile injects in a cycle, in order of priority."""
 
 
 class Tile(Record):
-    in_part: bool = False
-    """Some but not all of a part's flits have been injected."""
+    injection: Injection = Injection()
+    takes_flits: bool = True
+    """The router's ``eject.ready`` for network 0. All that network 1 brings has space reserved."""
     written: bool = False
     """An appended word was stored in the cycle before."""
     pad_awake: bool = False
@@ -63,6 +71,7 @@ class TileInputs(NamedTuple):
     command_valid: bool
     """In row 0, the column's controller offers a flit."""
     command_vn: int
+    root_has_room: bool
     memory_read_ready: bool
     memory_write_ready: bool
     resend: bool
@@ -84,7 +93,10 @@ def new_tile(params: AcceleratorParams, node: int) -> Tile:
 
 def new_tile_rams(params: AcceleratorParams, count: int) -> TileRams:
     appends = ints(count, APPEND_FLITS, words_for(params.payload_bits))
-    windows, appenders = new_window_rams(params, count), new_appender_rams(params, count)
+    windows, appenders = (
+        new_window_rams(params, count * params.moves_kv),
+        new_appender_rams(params, count),
+    )
     return TileRams(windows, appends, appenders, new_pad_rams(params, count))
 
 
@@ -107,9 +119,10 @@ def _new_word(tile: Tile, setup: Setup, now: int) -> ChunkWord:
 @fragment
 def tile_outputs(tile: Tile, setup: Setup, now: int) -> TileOutputs:
     from_pad, append = pad.pad_outputs(tile.pad, now), _new_word(tile, setup, now)
+    own = tile.pad.reader
     return TileOutputs(
-        memory_read_valid=tile.home.read_valid,
-        memory_read_address=tile.home.read_address,
+        memory_read_valid=tile.home.read_valid if setup.moves_kv else own.read_valid,
+        memory_read_address=tile.home.read_address if setup.moves_kv else own.read_address,
         memory_write=append if append.valid else from_pad.copy,
         done=from_pad.done,
         written=tile.written,
@@ -131,22 +144,21 @@ def written_bits(tile: Tile, setup: Setup, now: int) -> tuple[int, int]:
     """The first bit, and the number of bits, that ``memory_write.bytes`` picks."""
     if appender.write_valid(tile.appender, setup, now):
         return appender.write_place(tile.appender, setup)[1:]
-    return 0, tile.appender.flit_operands * OPERAND_BITS
+    return 0, tile.appender.word_bits
 
 
 @fragment
-def choose_sender(tile: Tile, setup: Setup, now: int, given: TileInputs) -> int:
-    """The first offer whose network has room. A part keeps the others off network 0 until its tail
-    has gone. The port ``command.ready`` is whether the answer is ``SEND_COMMAND``."""
-    from_pad = pad.pad_outputs(tile.pad, now)
-    if from_pad.part_valid and given.inject_ready & 1:
-        return SEND_PART
-    open_to_others = given.inject_ready & ~1 if tile.in_part else given.inject_ready
-    if from_pad.fetch_valid and open_to_others >> setup.fetch_vn & 1:
-        return SEND_FETCH
-    if given.command_valid and open_to_others >> given.command_vn & 1:
-        return SEND_COMMAND
-    return SEND_DATA if tile.window.valid and open_to_others >> 1 else SEND_NOTHING
+def may_go(tile: Tile, setup: Setup, now: int, given: TileInputs) -> int:
+    """The set of offers whose network has room. A part keeps the others off network 0 until its
+    tail has gone. The port ``command.ready`` is whether ``sender_of`` these is ``SEND_COMMAND``."""
+    from_pad, room = pad.pad_outputs(tile.pad, now), given.inject_ready
+    for_others = room & ~1 if tile.injection.in_part else room
+    return (
+        (from_pad.part_valid & room) << SEND_PART
+        | (from_pad.fetch_valid & for_others >> setup.fetch_vn) << SEND_FETCH
+        | (given.command_valid & for_others >> given.command_vn) << SEND_COMMAND
+        | (tile.window.valid & for_others >> 1) << SEND_DATA
+    )
 
 
 @fragment
@@ -168,17 +180,22 @@ def pad_inputs(tile: Tile, setup: Setup, now: int, given: TileInputs, sender: in
         fetch_ready=sender == SEND_FETCH,
         part_ready=sender == SEND_PART,
         copy_ready=given.memory_write_ready and not _new_word(tile, setup, now).valid,
+        memory_read_ready=given.memory_read_ready,
     )
 
 
 @fragment
 def step_tile(
-    tile: Tile, rams: TileRams, setup: Setup, takv: Takv, now: int, given: TileInputs, sender: int
+    tile: Tile, rams: TileRams, setup: Setup, takv: Takv, now: int, given: TileInputs, offers: int
 ) -> bool:
     """The clock edge. Returns whether another could change anything before a flit arrives."""
+    sender = sender_of(tile.injection, offers)
+    if offers:
+        step_injection(tile.injection, offers, pad.pad_outputs(tile.pad, now).part_tail)
+    took_flits = tile.takes_flits
+    tile.takes_flits = given.root_has_room & home.has_room(tile.home, setup)
+
     if tile.pad_awake:
-        if sender == SEND_PART:
-            tile.in_part = not pad.pad_outputs(tile.pad, now).part_tail
         to_pad = pad_inputs(tile, setup, now, given, sender)
         tile.pad_awake = pad.step_pad(tile.pad, rams.pads, setup, takv, now, to_pad)
 
@@ -196,19 +213,19 @@ def step_tile(
         tile.written = _has_append(tile) & given.memory_write_ready
         tile.stored += tile.written
     appending = tile.written | _has_append(tile) | appender.is_busy(tile.appender)
-    return tile.pad_awake | home_awake | appending
+    return tile.pad_awake | home_awake | appending | (tile.takes_flits != took_flits)
 
 
 @fragment
 def _step_appender(tile: Tile, rams: TileRams, setup: Setup, now: int, write_ready: bool) -> None:
     a, node, first = tile.appender, tile.pad.tile, tile.stored % APPEND_FLITS
     tile.written = False
-    if appender.is_full(a, setup):
+    if appender.is_full(a):
         tile.written = appender.finish_run(a, setup, now, write_ready)
     elif _has_append(tile):
         if not appender.is_busy(a):
             a.address, a.index = tile.append_address[first], tile.append_index[first]
-        if appender.feed(a, setup, now):
+        if appender.feed(a, now):
             tile.stored += 1
             if setup.payloads:
                 appender.keep_flit(a, rams.appenders, node, setup, rams.appends[node, first])
@@ -217,7 +234,10 @@ def _step_appender(tile: Tile, rams: TileRams, setup: Setup, now: int, write_rea
 @fragment
 def take_word(tile: Tile, rams: TileRams, setup: Setup, word: Ints) -> None:
     """The port ``memory_data``."""
-    window.refill(tile.window, rams.windows, tile.pad.tile, setup, word)
+    if setup.moves_kv:
+        window.refill(tile.window, rams.windows, tile.pad.tile, setup, word)
+    else:
+        window.refill(tile.pad.reader.window, rams.pads.buffers, tile.pad.tile, setup, word)
 
 
 @fragment
@@ -225,7 +245,7 @@ def take_flit(tile: Tile, rams: TileRams, setup: Setup, pool: Pool, now: int, fl
     """What the router ejects, unless it is a part, which is the column's."""
     handle = handle_of(flit)
     if kind_of(flit) == KV_FETCH:
-        home.take_fetch(tile.home, setup, now, pool.tags[handle], pool.payloads[handle, 0])
+        home.take_fetch(tile.home, pool.tags[handle], pool.payloads[handle, 0])
     elif kind_of(flit) == APPEND:
         last = tile.appended % APPEND_FLITS
         tile.append_address[last], tile.append_index[last] = word_named(setup, pool.tags[handle])
@@ -235,9 +255,3 @@ def take_flit(tile: Tile, rams: TileRams, setup: Setup, pool: Pool, now: int, fl
     else:
         pad.take_flit(tile.pad, rams.pads, setup, pool, now, flit)
         tile.pad_awake = True
-
-
-@fragment
-def eject_ready(tile: Tile, root_has_room: bool) -> bool:
-    """For network 0. Network 1 is always ready, as all that it brings has had space reserved."""
-    return tile.home.has_room & root_has_room

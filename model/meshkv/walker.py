@@ -1,12 +1,14 @@
 """The twin of ``hw.meshkv.walker``: from a task to the chunks that it needs.
 
 For each segment, from ``start`` and wrapping round, it asks for each chunk of K and then for its
-chunk of V. ``tasks.chunk_addresses`` lists the same order as plain loops.
+chunk of V. ``tasks.chunk_addresses`` lists the same order as plain loops. Within a cycle, read
+``request``; then call ``step_walker``, and ``begin`` if a task starts.
 """
 
 from kvloom.model.bits import field, span_of
 from kvloom.model.jit import fragment, kernel
 from kvloom.model.meshkv.setup import Setup
+from kvloom.model.meshkv.takv import Takv, home_of
 from kvloom.model.records import Record
 from kvloom.spec.accelerator import TASK_WORDS
 
@@ -48,17 +50,31 @@ class Descriptor(Record):
     last_index: int = 0
 
 
-class Walker(Record):
-    """An odometer, with its fastest wheel first."""
+class Block(Record):
+    valid: bool = False
+    segment: int = 0
+    home: int = 0
 
-    walking: bool = False
-    """Some request has yet to be made."""
+
+class Request(Record):
+    valid: bool = False
+    address: int = 0
+    home: int = 0
+
+
+class Walker(Record):
+    """Three stages: it counts segments, then the chunks of ``block``, and then has a request."""
+
+    counting: bool = False
+    segment: int = 0
+    block: Block = Block()
     is_v: int = 0
+    """With the next two, an odometer, fastest wheel first."""
     step: int = 0
-    """Chunks since the first that is wanted in this segment."""
+    """Chunks since the first that is wanted in this block."""
     kv_head: int = 0
     """Turns only for a ``whole`` task."""
-    segment: int = 0
+    request: Request = Request()
 
 
 @kernel
@@ -79,38 +95,63 @@ def describe(task: Descriptor, is_second: bool, word: int) -> None:
 
 @fragment
 def begin(w: Walker, task: Descriptor) -> None:
-    w.walking, w.segment = True, task.start
+    w.counting, w.segment = True, task.start
 
 
 @fragment
-def _chunk(w: Walker, task: Descriptor) -> int:
-    return w.step + (task.first_chunk if w.segment == task.first_segment else 0)
+def is_walking(w: Walker) -> bool:
+    """Some request has yet to be made."""
+    return w.counting | w.block.valid | w.request.valid
 
 
 @fragment
-def wanted_address(w: Walker, task: Descriptor, setup: Setup) -> int:
-    """The port ``request.address``."""
-    block = task.owner << setup.owner_at | task.layer << setup.layer_at
+def _block_name(task: Descriptor, setup: Setup, segment: int) -> int:
+    """In its place in an address."""
+    return task.owner << setup.owner_at | task.layer << setup.layer_at | segment << setup.segment_at
+
+
+@kernel
+def _ask(w: Walker, task: Descriptor, setup: Setup) -> None:
+    """Make the block's next request. The block is done with after its last."""
+    segment = w.block.segment
+    chunk = w.step + (task.first_chunk if segment == task.first_segment else 0)
     kv_head = w.kv_head if task.whole else task.kv_head
-    within = kv_head << setup.kv_head_at | w.is_v << setup.is_v_at | _chunk(w, task)
-    return block | w.segment << setup.segment_at | within
+    within = kv_head << setup.kv_head_at | w.is_v << setup.is_v_at | chunk
+    w.request.valid, w.request.home = True, w.block.home
+    w.request.address = _block_name(task, setup, segment) | within
 
-
-@fragment
-def next_segment(w: Walker, task: Descriptor) -> None:
-    w.segment = task.first_segment if w.segment == task.last_segment else w.segment + 1
-    w.walking = w.segment != task.start
-
-
-@fragment
-def request_made(w: Walker, task: Descriptor, setup: Setup) -> None:
-    last_chunk = task.last_chunk if w.segment == task.last_segment else setup.chunks - 1
     if not w.is_v:
         w.is_v = 1
-    elif _chunk(w, task) != last_chunk:
+    elif chunk != (task.last_chunk if segment == task.last_segment else setup.chunks - 1):
         w.is_v, w.step = 0, w.step + 1
     elif task.whole and w.kv_head != setup.kv_heads - 1:
         w.is_v, w.step, w.kv_head = 0, 0, w.kv_head + 1
     else:
         w.is_v = w.step = w.kv_head = 0
-        next_segment(w, task)
+        w.block.valid = False
+
+
+@fragment
+def _next_block(w: Walker, task: Descriptor, setup: Setup, takv: Takv) -> None:
+    w.block.valid, w.block.segment = True, w.segment
+    w.block.home = home_of(takv, setup, _block_name(task, setup, w.segment) >> setup.segment_at)
+    w.segment = task.first_segment if w.segment == task.last_segment else w.segment + 1
+    w.counting = w.segment != task.start
+
+
+@fragment
+def step_walker(
+    w: Walker, task: Descriptor, setup: Setup, takv: Takv, tile: int, request_ready: bool
+) -> bool:
+    """The clock edge. Returns whether another could change anything before a request is taken."""
+    only_own = task.local or not setup.moves_kv
+    if w.block.valid and only_own and w.block.home != tile:
+        w.block.valid = False
+        w.request.valid &= not request_ready
+    elif w.request.valid:
+        w.request.valid = not request_ready
+    elif w.block.valid:
+        _ask(w, task, setup)
+    if w.counting and not w.block.valid:
+        _next_block(w, task, setup, takv)
+    return w.block.valid and (not w.request.valid or (only_own and w.block.home != tile))

@@ -1,6 +1,6 @@
-"""The twin of ``hw.meshkv.window``: the SRAM between a tile's memory and its home.
+"""The twin of ``hw.meshkv.window``: the SRAM between a tile's memory and its home or reader.
 
-It is a queue with an output register, and has room for every chunk that the home may read at once.
+It is a queue with an output register, and has room for every chunk that may be read at once.
 Within a cycle, call ``step_window``, and then ``refill`` if a word comes.
 """
 
@@ -25,7 +25,7 @@ class Window(Record):
 
 def new_window_rams(params: AcceleratorParams, count: int) -> Ints:
     """``[tile, row]`` is a word."""
-    return ints(count, params.reads * params.chunk_size + 1, words_for(params.payload_bits))
+    return ints(count, params.reads * params.chunk_size + 1, words_for(params.word_bits))
 
 
 @fragment

@@ -232,8 +232,8 @@ class FabricBench(PortBench):
             return
         hops = flit_hops(f.net)
         counts = {
-            "fetches": sum(home.fetches for home in f.homes),
-            "merged_fetches": sum(home.merged for home in f.homes),
+            "fetches": sum(home.jobs.fetches for home in f.homes),
+            "merged_fetches": sum(home.jobs.joined for home in f.homes),
             "multicast_jobs": sum(home.multicasts for home in f.homes),
             "requests_served_locally": sum(r.shared for r in f.requesters),
             "duplicates_dropped_by_routers": sum(d.dropped for d in f.net.dedups.tables),

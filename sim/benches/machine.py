@@ -77,20 +77,15 @@ class MachineBench(Bench):
     def step(self) -> None:
         now = self.session.now
         self._stall(now)
-        self.before(now)
+        self.show(now)
         settled = run_until(self.session.machine, now + 1)
-        self.after(now)
         self.progress += self.session.activity > now
         if settled and not self.finished:
             self._go_on()
 
     @abstractmethod
-    def before(self, now: int) -> None:
+    def show(self, now: int) -> None:
         """Read the twin's ports before its clock edge."""
-
-    @abstractmethod
-    def after(self, now: int) -> None:
-        """Fill the wires that settle only as the twin steps."""
 
     def drain(self) -> None:
         self.offering = False

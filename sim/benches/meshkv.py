@@ -1,7 +1,6 @@
 """The bench of ``meshkv``: every port and every link of the whole accelerator."""
 
-from kvloom.model.meshkv.machine import ColumnWires
-from kvloom.model.records import column, split_rows
+from kvloom.model.records import split_rows
 from kvloom.sim.benches.links import LinkProbes, rows, tile_name
 from kvloom.sim.benches.machine import Job, MachineBench
 from kvloom.sim.benches.ports import (
@@ -41,7 +40,7 @@ class MeshkvBench(MachineBench):
         self.to_host = split_rows(ToHost, rows(self.outputs, to_host, width))
         self.swap = rows(self.inputs, swap, 1)[0]
 
-    def before(self, now: int) -> None:
+    def show(self, now: int) -> None:
         m = self.session.machine
         self.links.show(m.net)
         show_memory_ports(
@@ -54,7 +53,3 @@ class MeshkvBench(MachineBench):
         swap, new = m.swap, m.swap.proposal
         self.swap[:] = swap.propose, new.block_a, new.tile_a, new.block_b, new.tile_b, swap.commit
         self.outputs["swap_accepted"] = m.swapper.accepted
-
-    def after(self, now: int) -> None:
-        taken_at = column(self.session.machine.wires, ColumnWires.offer_taken_at)
-        column(self.to_host.records, ToHost.command_ready)[:] = taken_at == now

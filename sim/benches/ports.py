@@ -63,7 +63,7 @@ def word_wires(params: AcceleratorParams, port: str, where: str = "") -> list[Wi
         Wire(valid, where=where),
         Wire(f"{port}_address", width_of(fields), valid, where=where, fields=fields),
         Wire(f"{port}_index", bits_for(params.chunk_size), valid, where=where),
-        Wire(f"{port}_word", params.payload_bits, valid, where=where),
+        Wire(f"{port}_word", params.word_bits, valid, where=where),
     ]
 
 
@@ -76,7 +76,7 @@ def memory_wires(
     for tile, where in prefixes.items():
         ports = ("memory_read_ready", "memory_write_ready", "resend", "memory_data_valid")
         inputs += [Wire(tile + port) for port in ports]
-        inputs.append(Wire(f"{tile}memory_data_word", params.payload_bits))
+        inputs.append(Wire(f"{tile}memory_data_word", params.word_bits))
         outputs += [
             Wire(f"{tile}memory_read_valid", where=where),
             Wire(f"{tile}memory_read_address", width_of(fields), where=where, fields=fields),
@@ -87,7 +87,7 @@ def memory_wires(
 
 def byte_wires(params: AcceleratorParams, prefixes: Mapping[str, str]) -> list[Wire]:
     """Each tile's ``memory_write_bytes``, which only a cache with scales has."""
-    width = params.payload_bits // 8
+    width = params.word_bits // 8
     return [
         Wire(f"{tile}memory_write_bytes", width, f"{tile}memory_write_valid", where=where)
         for tile, where in (prefixes.items() if params.scale_words else ())
@@ -157,7 +157,7 @@ def show_host_ports(
     driven: Rows[FromHost],
     shown: Rows[ToHost],
 ) -> bool:
-    """All but ``command_ready``, which depends on the tile. Returns the port ``busy``."""
+    """Returns the port ``busy``."""
     busy = False
     for x in range(len(columns)):
         given, out, command = driven.records[x], shown.records[x], command_at(hosts, x)
@@ -166,6 +166,7 @@ def show_host_ports(
             given.command_tag, given.command_rows = command.tag, command.rows
             command_word(hosts, x, driven.words[x])
 
+        out.command_ready = column.command_ready(columns[x], command)
         out.result_valid, out.result_slot, out.result_last = column.result(columns[x], now)
         if out.result_valid:
             column.result_word(columns[x], rams, shown.words[x])

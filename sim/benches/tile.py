@@ -5,9 +5,9 @@ from collections.abc import Callable
 import numpy as np
 
 from kvloom.model.bits import from_words, words_for
-from kvloom.model.meshkv import column, pad, tile
-from kvloom.model.meshkv.accelerator import root_has_room, tile_inputs
-from kvloom.model.meshkv.host_ports import command_at, command_word
+from kvloom.model.meshkv import column, memory, pad, tile
+from kvloom.model.meshkv.accelerator import tile_inputs
+from kvloom.model.meshkv.injection import SEND_COMMAND, sender_of
 from kvloom.model.meshkv.swapper import writes_tables
 from kvloom.model.noc.channel import place_of
 from kvloom.model.noc.flit import NO_FLIT, Pool, new_pool
@@ -40,7 +40,7 @@ class _OneTile(MachineBench):
     def __init__(self, params: AcceleratorParams, seed: int) -> None:
         super().__init__(params, seed)
         self.wiring, self.commit = new_wiring(params.mesh_params), swap_wires(params, "commit")
-        self.word = ints(words_for(params.payload_bits))
+        self.word = ints(words_for(params.word_bits))
 
     def reset(self) -> None:
         super().reset()
@@ -71,6 +71,11 @@ class _OneTile(MachineBench):
         flit = next((flit for flit in ejected if place_of(flit)[0] == self.node), NO_FLIT)
         frame["arrival_valid"] = flit != NO_FLIT
         frame["arrival_flit"] = flit != NO_FLIT and self.bits_of(net.pool, flit)
+
+    def sender(self, now: int) -> int:
+        m = self.session.machine
+        offers = tile.may_go(self.tile, m.setup, now, tile_inputs(m, self.node))
+        return sender_of(self.tile.injection, offers)
 
     def drive_commit(self) -> None:
         m = self.session.machine
@@ -108,7 +113,7 @@ class TileBench(_OneTile):
         self.links = LinkProbes(params.mesh_params, "node")
         self.links.attach(Frame(self.links.wires))
 
-    def before(self, now: int) -> None:
+    def show(self, now: int) -> None:
         m, node, inputs, outputs = self.session.machine, self.node, self.inputs, self.outputs
         inputs["y"], inputs["x"] = divmod(node, self.params.mesh.width)
         self.links.show(m.net)
@@ -123,50 +128,57 @@ class TileBench(_OneTile):
 
         given, shown = tile_inputs(m, node), tile.tile_outputs(self.tile, m.setup, now)
         outputs["done"], outputs["written"] = shown.done, shown.written
-        sender = tile.choose_sender(self.tile, m.setup, now, given)
-        inputs["command_valid"] = given.command_valid
-        outputs["command_ready"] = sender == tile.SEND_COMMAND
-        if node < self.params.mesh.width and (command := command_at(m.hosts, node)).valid:
-            command_word(m.hosts, node, self.word)
+        inputs["command_valid"], inputs["root_has_room"] = given.command_valid, given.root_has_room
+        outputs["command_ready"] = self.sender(now) == SEND_COMMAND
+        if given.command_valid:
             inputs["command_flit"] = self.offered(
-                lambda pool: column.offer_flit(m.columns[node], m.setup, pool, command, self.word)
+                lambda pool: column.offer_flit(m.columns[node], m.column_rams, m.setup, pool)
             )
-
-    def after(self, now: int) -> None:
-        self.inputs["root_has_room"] = root_has_room(self.session.machine, self.node)
 
 
 class PadBench(_OneTile):
     def __init__(self, params: AcceleratorParams, seed: int) -> None:
         super().__init__(params, seed)
-        readies = [Wire(name) for name in pad.PadInputs._fields]
-        number = Wire("tile", bits_for(params.mesh.nodes))
-        offers = self.flit_wires("fetch", masked=True) + self.flit_wires("part", masked=True)
-        self.inputs = Frame([number, *readies, *self.commit, *self.flit_wires("arrival")])
-        self.outputs = Frame([*offers, *word_wires(params, "copy"), Wire("done")])
+        inputs = [Wire("tile", bits_for(params.mesh.nodes)), Wire("part_ready"), *self.commit]
+        outputs = [*self.flit_wires("part", masked=True), Wire("done")]
+        if params.moves_kv:
+            inputs.append(Wire("fetch_ready"))
+            outputs += self.flit_wires("fetch", masked=True)
+        else:
+            from_memory, to_memory = memory_wires(params, {"": "memory port"})
+            inputs += [w for w in from_memory if w.name.startswith(("memory_read", "memory_data"))]
+            outputs += [w for w in to_memory if w.name.startswith("memory_read")]
+        if params.swaps:
+            inputs.append(Wire("copy_ready"))
+            outputs += word_wires(params, "copy")
+        self.inputs, self.outputs = Frame(inputs + self.flit_wires("arrival")), Frame(outputs)
 
-    def before(self, now: int) -> None:
-        m, twin, out = self.session.machine, self.tile.pad, self.outputs
+    def show(self, now: int) -> None:
+        m, twin, inputs, out = self.session.machine, self.tile.pad, self.inputs, self.outputs
         setup, rams = m.setup, m.tile_rams.pads
-        self.inputs["tile"] = self.node
-        self.show_arrival(self.inputs)
+        self.show_arrival(inputs)
         self.drive_commit()
-        to_tile = tile_inputs(m, self.node)
-        sender = tile.choose_sender(self.tile, setup, now, to_tile)
-        for name, ready in (
-            tile.pad_inputs(self.tile, setup, now, to_tile, sender)._asdict().items()
-        ):
-            self.inputs[name] = ready
-
+        given = tile.pad_inputs(self.tile, setup, now, tile_inputs(m, self.node), self.sender(now))
         shown = pad.pad_outputs(twin, now)
-        out["fetch_valid"], out["part_valid"] = shown.fetch_valid, shown.part_valid
-        if shown.fetch_valid:
-            out["fetch_flit"] = self.offered(lambda pool: pad.fetch_flit(twin, setup, pool))
+        inputs["tile"], inputs["part_ready"] = self.node, given.part_ready
+        out["part_valid"], out["done"] = shown.part_valid, shown.done
         if shown.part_valid:
             out["part_flit"] = self.offered(lambda pool: pad.part_flit(twin, rams, setup, pool))
-        out["copy_valid"], out["copy_address"], out["copy_index"] = shown.copy
-        pad.copy_word(twin, rams, self.word)
-        out["copy_word"], out["done"] = from_words(self.word), shown.done
 
-    def after(self, now: int) -> None:
-        pass
+        if self.params.moves_kv:
+            inputs["fetch_ready"], out["fetch_valid"] = given.fetch_ready, shown.fetch_valid
+            if shown.fetch_valid:
+                out["fetch_flit"] = self.offered(lambda pool: pad.fetch_flit(twin, setup, pool))
+        else:
+            inputs["memory_read_ready"] = given.memory_read_ready
+            out["memory_read_valid"] = twin.reader.read_valid
+            out["memory_read_address"] = twin.reader.read_address
+            inputs["memory_data_valid"] = comes = memory.has_word(m.memories.ports[self.node], now)
+            if comes:
+                memory.next_word(m.memories, setup, self.node, self.word)
+                inputs["memory_data_word"] = from_words(self.word)
+        if self.params.swaps:
+            inputs["copy_ready"] = given.copy_ready
+            out["copy_valid"], out["copy_address"], out["copy_index"] = shown.copy
+            pad.copy_word(twin, rams, self.word)
+            out["copy_word"] = from_words(self.word)

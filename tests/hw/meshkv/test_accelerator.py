@@ -40,6 +40,10 @@ SMALL = {
         ("tile", {"kv_format": "q8_0", "payload_bits": 512, "head_dim": 70, "lanes": 16}),
         ("tile", {}),
         ("pad", {}),
+        ("pad", {"fabric": "near", "memory_bits": 128}),
+        ("meshkv", {"fabric": "near", "mesh": "1x2", "memory_bits": 256, "lanes": 8}),
+        ("tile", {"fabric": "near", "memory_bits": 512, "kv_format": "q8_0", "lanes": 16}),
+        ("tile", {"payload_bits": 128, "memory_bits": 64, "coalescing": "window", "jobs": 1}),
     ],
 )
 def test_rtl_matches_its_twin(design, more):

@@ -104,12 +104,12 @@ def test_d3_a_reader_that_stops_blocks_neither_the_network_nor_its_sharers():
 )
 def test_m2_which_fetches_merge(later, group, params, merged):
     fabric, got = run([(0, 1, 0, group), (later, 2, 0, group)], **params)
-    assert (fabric.homes[0].merged, len(got[1]), len(got[2])) == (merged, 16, 16)
+    assert (fabric.homes[0].jobs.joined, len(got[1]), len(got[2])) == (merged, 16, 16)
 
 
 def test_m2_a_queued_job_still_takes_fetches():
     fabric, _ = run([(0, 1, 0, 1), (0, 1, 1, 1), (200, 2, 1, 1)], stalled_until=300)
-    assert fabric.homes[0].merged == 1
+    assert fabric.homes[0].jobs.joined == 1
 
 
 def test_a_tile_that_is_behind_its_group_does_not_wait():
@@ -119,4 +119,4 @@ def test_a_tile_that_is_behind_its_group_does_not_wait():
 
 def test_one_arrival_serves_every_local_request_for_it():
     fabric, got = run([(0, 3, 0, 1), (1, 3, 0, 1), (2, 3, 0, 1)])
-    assert (fabric.homes[0].fetches, len(got[3])) == (1, 3 * 16)
+    assert (fabric.homes[0].jobs.fetches, len(got[3])) == (1, 3 * 16)

@@ -53,19 +53,22 @@ def step(session, window=None, layer=0):
             {"kv_format": "q8_0", "number_format": "bf16", "chunk_flits": 128},
             {"head_map": "packed"},
             {"prefetch": False},
+            {"memory_bits": 64},
+            {"memory_bits": 512, "fabric": "near"},
+            {"memory_bits": 256, "fabric": "near", "kv_format": "q8_0"},
         ]
     ),
 )
 def test_every_fabric_computes_attention(heads, window, more, **params):
-    assume(more.get("kv_format") != "q8_0" or params["payload_bits"] != 192)
+    needs_power_of_two = more.get("kv_format") == "q8_0" or "memory_bits" in more
+    assume(not needs_power_of_two or params["payload_bits"] != 192)
     p = AcceleratorParams(
         layers=1,
         root_slots=36,
         block_tokens=16,
         heads=heads[0],
         kv_heads=heads[1],
-        **params,
-        **more,
+        **params | more,
     )
     session = Session(p, payloads=True)
     output, first = step(session, window), max(0, p.context - (window or p.context))

@@ -6,6 +6,7 @@ from hypothesis import strategies as st
 from kvloom.model.meshkv import walker
 from kvloom.model.meshkv.commands import descriptor_flits
 from kvloom.model.meshkv.setup import chunk_tag, kind_in, new_setup, word_named
+from kvloom.model.meshkv.takv import new_takv
 from kvloom.model.meshkv.tasks import Span, Task, chunk_addresses
 from kvloom.spec.accelerator import AcceleratorParams
 from kvloom.spec.fabric import KV_DATA
@@ -34,11 +35,11 @@ def test_the_walker_asks_for_a_tasks_chunks_in_order(p, data):
         walker.describe(task, is_second, word)
 
     walker.begin(state, task)
-    for address in chunk_addresses(p, 2, Task(0, span, ((0, 0),), start)):
-        assert state.walking
-        assert walker.wanted_address(state, task, setup) == address
-        walker.request_made(state, task, setup)
-    assert not state.walking
+    takv, asked = new_takv(p, 0), []
+    while walker.is_walking(state):
+        asked += [state.request.address] if state.request.valid else []
+        walker.step_walker(state, task, setup, takv, 0, True)
+    assert asked == list(chunk_addresses(p, 2, Task(0, span, ((0, 0),), start)))
 
 
 @given(PARAMS, st.data())

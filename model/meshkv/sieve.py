@@ -1,0 +1,60 @@
+"""The twin of ``hw.meshkv.sieve``: of whole chunks, only a task's own words reach the MAC array.
+
+A word that is used waits in a register until the array takes it. Its arithmetic does not depend on
+when that is, so it is done as the word enters.
+"""
+
+from kvloom.model.attention import mac_math
+from kvloom.model.attention.mac_math import MacMath
+from kvloom.model.attention.numbers import bits_at
+from kvloom.model.bits import copy_words, field
+from kvloom.model.jit import fragment
+from kvloom.model.meshkv.setup import Setup
+from kvloom.model.meshkv.walker import Descriptor
+from kvloom.model.records import Ints, Record
+
+
+class Sieve(Record):
+    """The register behind the port ``beat``."""
+
+    valid: bool = False
+    is_v: bool = False
+
+
+@fragment
+def _is_used(task: Descriptor, setup: Setup, address: int, index: int) -> bool:
+    segment = field(address, setup.segment_at, setup.layer_at)
+    chunk = field(address, 0, setup.is_v_at)
+    if segment == task.first_segment and chunk == task.first_chunk and index < task.first_index:
+        return False
+    if segment == task.last_segment and chunk == task.last_chunk and index > task.last_index:
+        return False
+    return field(address, setup.kv_head_at, setup.segment_at) == task.kv_head
+
+
+@fragment
+def take_word(sieve: Sieve, task: Descriptor, setup: Setup, address: int, index: int) -> None:
+    """Into the empty register. A chunk's first words are its scales."""
+    index -= setup.scale_words
+    sieve.valid = index >= 0 and _is_used(task, setup, address, index)
+    sieve.is_v = address >> setup.is_v_at & 1 != 0
+
+
+@fragment
+def use_values(
+    sieve: Sieve,
+    task: Descriptor,
+    setup: Setup,
+    math: MacMath,
+    tile: int,
+    scales: Ints,
+    index: int,
+    word: Ints,
+) -> None:
+    """The values of the word that ``take_word`` has just had. ``scales`` are its chunk's."""
+    if index < setup.scale_words:
+        copy_words(scales[index * len(word) : (index + 1) * len(word)], word)
+    elif sieve.valid:
+        run = (index - setup.scale_words) // setup.run_words
+        own = bits_at(scales, run, setup.run_scale_bits) if setup.scale_words else 0
+        mac_math.multiply(math, tile, task.last_context, sieve.is_v, word, own)
