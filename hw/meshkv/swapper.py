@@ -2,7 +2,7 @@
 
 from typing import Protocol
 
-from amaranth import Module, Signal
+from amaranth import Module, Mux, Signal
 from amaranth.lib import wiring
 from amaranth.lib.wiring import In, Out
 
@@ -65,10 +65,9 @@ class Swapper(wiring.Component):
                 load_b.eq(choose(propose.payload.tile_b, loads)),
                 self.table.payload.eq(propose.payload),
             ]
-        samples = named(m, "samples", timer == 0)
-        for load, occupancy in zip(loads, self.occupancy, strict=True):
-            with m.If(propose.valid):
-                m.d.sync += load.eq(0)
-            with m.Elif(samples):
-                m.d.sync += load.eq(load + occupancy)
+        samples = named(m, "samples", (timer == 0) & ~propose.valid)
+        for node, (load, occupancy) in enumerate(zip(loads, self.occupancy, strict=True)):
+            sample = Signal(len(occupancy), name=f"sample{node}")
+            m.d.sync += sample.eq(Mux(samples, occupancy, 0))
+            m.d.sync += load.eq(Mux(propose.valid, 0, load + sample))
         return m

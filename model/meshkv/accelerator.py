@@ -109,12 +109,12 @@ def _step_column(m: Machine, x: int, now: int) -> bool:
 
 
 @fragment
-def _step_swapper(m: Machine) -> None:
+def _step_swapper(m: Machine, now: int) -> None:
     """The host holds ``propose`` and ``commit`` high for one cycle."""
     if swapper.writes_tables(m.swapper, m.swap):
         moved = m.swapper.table
         takv.commit(m.takv, moved.block_a, moved.tile_a, moved.block_b, moved.tile_b)
-    swapper.step_swapper(m.swapper, m.swap)
+    swapper.step_swapper(m.swapper, m.swap, now)
     m.swap.propose = m.swap.commit = False
 
 
@@ -159,7 +159,7 @@ def _cycle(m: Machine, now: int) -> bool:
         left &= ~bit(x)
         schedule.columns_awake ^= bit(x) * (not _step_column(m, x, now))
     if m.swap.propose or m.swap.commit:
-        _step_swapper(m)
+        _step_swapper(m, now)
     for i in range(m.net.state.ejected):
         _deliver(m, m.net.ejected[i], now)
     advance(m.net)
