@@ -76,6 +76,12 @@ def count_up_or_down(m: Module, count: Signal, up: Value, down: Value) -> None:
         m.d.sync += count.eq(changed)
 
 
+def ram_depth(words: int) -> int:
+    """A power of two. Yosys then keeps up to 64 words in LUTs, where they need no multiplexer, more
+    in block RAM, and thousands in UltraRAM."""
+    return max(2, 1 << (words - 1).bit_length())
+
+
 def following(index: Value, count: int) -> Value:
     """``index + 1`` round a ring of ``count`` places."""
     if count == 1 << len(index):

@@ -145,6 +145,10 @@ class AcceleratorParams(TakvParams, AttentionParams):
         return super().round_trip_cycles if self.moves_kv else self.memory_latency + registers
 
     @property
+    def taking_rate(self) -> float:
+        return 1 if self.whole_blocks else 2 / self.word_slices
+
+    @property
     def word_rate(self) -> float:
         """Words a cycle from a tile's memory. One that is wider than the port takes some beats."""
         return self.memory_rate * self.memory_bits / self.word_bits

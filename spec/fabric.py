@@ -202,7 +202,13 @@ class FabricParams(NetworkParams, KvFormat):
 
     @property
     def full_rate_fifo_flits(self) -> int:
-        return (1 + -(-self.round_trip_cycles // self.chunk_size)) * self.chunk_size
+        in_flight = math.ceil(self.round_trip_cycles * self.taking_rate / self.chunk_size)
+        return (1 + in_flight) * self.chunk_size
+
+    @property
+    def taking_rate(self) -> float:
+        """The most words that a tile can use in a cycle."""
+        return 1
 
     @property
     def slots(self) -> int:

@@ -28,7 +28,7 @@ class MemoryPort(wiring.Component):
     """Reads a chunk in bursts that stay within a 4 KiB page, and writes single words.
 
     AXI keeps no order between reads and writes, so a read waits until every earlier write has been
-    answered. Reads sustain a beat a cycle, and a write takes a cycle more than its beats.
+    answered. Reads sustain a beat a cycle, and a write takes two cycles more than its beats.
 
     A word that is wider than the bus is several beats, lowest first. The port of an accelerator,
     which `writes`, ignores `memory_data_ready`, as its tile takes every word.
@@ -75,10 +75,13 @@ class MemoryPort(wiring.Component):
             self._write(m)
         return m
 
-    def _place(self, address: data.View, index: Value) -> Value:
+    def _placed(self, offset: Value) -> Value:
+        return offset + Cat(Const(0, _PAGE_BITS), self.page)
+
+    def _offset(self, address: data.View, index: Value) -> Value:
         within = Cat(Const(0, word_stride(self.params).bit_length() - 1), index)
         spare = Const(0, chunk_bytes(self.params).bit_length() - 1 - len(within))
-        return Cat(within, spare, address) + Cat(Const(0, _PAGE_BITS), self.page)
+        return Cat(within, spare, address)
 
     def _read(self, m: Module, held: Value) -> None:
         p, bus, read, words = self.params, self.bus, self.memory.read, self.memory.data
@@ -87,9 +90,10 @@ class MemoryPort(wiring.Component):
         burst = Signal(range(bursts)) if bursts > 1 else Const(0, 0)
         last = burst == bursts - 1
         m.d.comb += read.ready.eq(~bus.arvalid & ~held)
+        start = self._offset(read.p.address, Const(0, 0))
         burst_taken = named(m, "burst_taken", passes(bus, "ar"))
         with m.If(named(m, "read_taken", fires(read))):
-            m.d.sync += [bus.arvalid.eq(1), bus.araddr.eq(self._place(read.p.address, Const(0, 0)))]
+            m.d.sync += [bus.arvalid.eq(1), bus.araddr.eq(self._placed(start))]
         with m.If(burst_taken):
             m.d.sync += bus.arvalid.eq(~last)
             if bursts > 1:
@@ -120,9 +124,11 @@ class MemoryPort(wiring.Component):
     def _write(self, m: Module) -> None:
         bus, write = self.bus, self.write
         unanswered, beat = Signal(range(MAX_WRITES + 1)), Signal(range(self.word_beats))
+        wanted = self._offset(write.p.address, write.p.index)
+        placing, offset = Signal(), Signal(len(wanted), name="write_offset", reset_less=True)
         word = Signal(len(write.p.word), name="written_word", reset_less=True)
         m.d.comb += [
-            write.ready.eq(~bus.awvalid & ~bus.wvalid & (unanswered != MAX_WRITES)),
+            write.ready.eq(~placing & ~bus.awvalid & ~bus.wvalid & (unanswered != MAX_WRITES)),
             self.writing.eq(unanswered != 0),
             bus.awlen.eq(self.word_beats - 1),
             bus.wlast.eq(beat == self.word_beats - 1),
@@ -135,13 +141,11 @@ class MemoryPort(wiring.Component):
         with m.If(named(m, "beat_written", passes(bus, "w"))):
             m.d.sync += [bus.wvalid.eq(~bus.wlast), beat.eq(following(beat, self.word_beats))]
         taken = named(m, "write_taken", fires(write))
+        m.d.sync += placing.eq(taken)
         with m.If(taken):
-            m.d.sync += [
-                bus.awvalid.eq(1),
-                bus.awaddr.eq(self._place(write.p.address, write.p.index)),
-                bus.wvalid.eq(1),
-                word.eq(write.p.word),
-            ]
+            m.d.sync += [offset.eq(wanted), word.eq(write.p.word)]
+        with m.If(placing):
+            m.d.sync += [bus.awvalid.eq(1), bus.awaddr.eq(self._placed(offset)), bus.wvalid.eq(1)]
         if self.params.scale_words:
             strobes = Signal(len(write.p.bytes), reset_less=True)
             m.d.comb += bus.wstrb.eq(choose(beat, _split(strobes, self.word_beats)))

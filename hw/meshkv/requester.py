@@ -7,7 +7,16 @@ from amaranth.lib.wiring import In, Out
 
 from kvloom.hw.interfaces import Strobe, fires
 from kvloom.hw.layouts import Spread, fill, packed, unpacked
-from kvloom.hw.logic import choose, count_up_or_down, following, index_of, lowest, named, one_hot
+from kvloom.hw.logic import (
+    choose,
+    count_up_or_down,
+    following,
+    index_of,
+    lowest,
+    named,
+    one_hot,
+    ram_depth,
+)
 from kvloom.hw.meshkv.flits import FETCH, chunk_tag
 from kvloom.hw.meshkv.streams import chunk_addresses, chunk_word, flit_arrival, flit_offer
 from kvloom.hw.queue import Queue
@@ -66,7 +75,7 @@ class Requester(wiring.Component):
         live = named(m, "live", Cat(count != 0 for count in users))
         entry = Spread(slot=bits_for(p.slots))
         m.submodules.order = order = Queue(entry, depth=p.slots)
-        depth = max(2, p.slots) << bits_for(p.chunk_size)
+        depth = ram_depth(max(2, p.slots) << bits_for(p.chunk_size))
         m.submodules.words = words = Memory(shape=p.payload_bits, depth=depth, init=[])
 
         # The order queue has as many places as there are slots, so room in it means a free slot.

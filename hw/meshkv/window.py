@@ -6,7 +6,7 @@ from amaranth.lib.memory import Memory
 from amaranth.lib.wiring import In, Out
 
 from kvloom.hw.interfaces import Strobe, strobe
-from kvloom.hw.logic import count_up_or_down, following, named
+from kvloom.hw.logic import count_up_or_down, following, named, ram_depth
 from kvloom.hw.meshkv.streams import bare_words
 from kvloom.spec.accelerator import AcceleratorParams
 
@@ -35,7 +35,7 @@ class Window(wiring.Component):
         with m.If(self.refill.valid):
             m.d.sync += Assert(held < size, "more words came than were read")
 
-        m.submodules.held_words = ring = Memory(shape=p.word_bits, depth=max(2, size), init=[])
+        m.submodules.held_words = ring = Memory(shape=p.word_bits, depth=ram_depth(size), init=[])
         write, read = ring.write_port(), ring.read_port()
         newest, oldest = (Signal.like(write.addr, name=name) for name in ("newest", "oldest"))
         m.d.comb += [

@@ -144,19 +144,13 @@ def copy_word(pad: Pad, rams: PadRams, out: Ints) -> None:
 
 
 @fragment
-def _multiply(pad: Pad, now: int) -> None:
-    """The MAC array takes the sieve's word if it can."""
-    if pad.sieve.valid and now >= mac.beat_ready_at(pad.mac, pad.sieve.is_v):
-        last, pad.sieve.valid = pad.task.last_context, False
-        mac.take_beat(pad.mac, now, last, pad.sieve.is_v)
+def _sift(pad: Pad, rams: PadRams, setup: Setup, now: int, address: int, index: int) -> None:
+    is_used = sieve.take_word(pad.sieve, pad.mac, pad.task, setup, now, address, index)
+    if is_used:
+        last = pad.task.last_context
         pad.multiplied += last + 1
         pad.passes += 1 if last < pad.mac.units else last // pad.mac.units + 1
-
-
-@fragment
-def _sift(pad: Pad, rams: PadRams, setup: Setup, address: int, index: int) -> None:
-    sieve.take_word(pad.sieve, pad.task, setup, address, index)
-    if setup.payloads:
+    if setup.payloads and (is_used or index < setup.scale_words):
         word, scales = rams.buffers[pad.tile, RESPONSE_ROW], rams.scales[pad.tile]
         sieve.use_values(pad.sieve, pad.task, setup, rams.math, pad.tile, scales, index, word)
 
@@ -173,8 +167,8 @@ def _fetch(pad: Pad, rams: PadRams, setup: Setup, takv: Takv, now: int, given: P
 
     if pad.task.copies:
         r.response.valid &= not given.copy_ready
-    elif r.response.valid and not pad.sieve.valid:
-        _sift(pad, rams, setup, r.response.address, r.response.index)
+    elif r.response.valid and now >= pad.sieve.taken_at:
+        _sift(pad, rams, setup, now, r.response.address, r.response.index)
         r.response.valid = False
     if has_word and not r.response.valid:
         row = requester.load_response(r, setup)
@@ -187,13 +181,13 @@ def _fetch(pad: Pad, rams: PadRams, setup: Setup, takv: Takv, now: int, given: P
 
 
 @fragment
-def _read(pad: Pad, rams: PadRams, setup: Setup, takv: Takv, read_ready: bool) -> None:
+def _read(pad: Pad, rams: PadRams, setup: Setup, takv: Takv, now: int, read_ready: bool) -> None:
     """The walker and the reader."""
     r, asked = pad.reader, pad.walker.request
     request_ready = reader.request_ready(r, setup)
-    word_taken = r.window.valid and not pad.sieve.valid
+    word_taken = r.window.valid and now >= pad.sieve.taken_at
     if word_taken:
-        _sift(pad, rams, setup, reader.response_address(r), r.index)
+        _sift(pad, rams, setup, now, reader.response_address(r), r.index)
     reader.step_reader(r, rams.buffers, pad.tile, setup, read_ready, word_taken)
     if asked.valid and request_ready:
         reader.request(r, asked.address)
@@ -232,14 +226,13 @@ def step_pad(pad: Pad, rams: PadRams, setup: Setup, takv: Takv, now: int, given:
         pad.done = pad.task.copies or _send_parts(pad, rams.math, setup, now, given.part_ready)
         pad.active = pad.fetched = not pad.done
         return True
-    if not (pad.sieve.valid or walker.is_walking(pad.walker) or awaits_words(pad)):
-        pad.fetched = pad.active
+    if not (walker.is_walking(pad.walker) or awaits_words(pad)):
+        pad.fetched = pad.active and now > pad.sieve.taken_at
         return pad.active
 
-    _multiply(pad, now)
     if setup.moves_kv:
-        return _fetch(pad, rams, setup, takv, now, given) or pad.sieve.valid
-    _read(pad, rams, setup, takv, given.memory_read_ready)
+        return _fetch(pad, rams, setup, takv, now, given)
+    _read(pad, rams, setup, takv, now, given.memory_read_ready)
     return True
 
 

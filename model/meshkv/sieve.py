@@ -1,13 +1,14 @@
 """The twin of ``hw.meshkv.sieve``: of whole chunks, only a task's own words reach the MAC array.
 
-A word that is used waits in a register until the array takes it. Its arithmetic does not depend on
-when that is, so it is done as the word enters.
+A word that is used waits in a register until the array takes it. That time is known as the word
+enters, so the array is told of it at once.
 """
 
-from kvloom.model.attention import mac_math
+from kvloom.model.attention import mac, mac_math
+from kvloom.model.attention.mac import MacTiming
 from kvloom.model.attention.mac_math import MacMath
 from kvloom.model.attention.numbers import bits_at
-from kvloom.model.bits import copy_words, field
+from kvloom.model.bits import NOT_YET, copy_words, field
 from kvloom.model.jit import fragment
 from kvloom.model.meshkv.setup import Setup
 from kvloom.model.meshkv.walker import Descriptor
@@ -17,7 +18,8 @@ from kvloom.model.records import Ints, Record
 class Sieve(Record):
     """The register behind the port ``beat``."""
 
-    valid: bool = False
+    taken_at: int = NOT_YET
+    """Its word is valid up to this cycle, in which it can be replaced."""
     is_v: bool = False
 
 
@@ -33,11 +35,23 @@ def _is_used(task: Descriptor, setup: Setup, address: int, index: int) -> bool:
 
 
 @fragment
-def take_word(sieve: Sieve, task: Descriptor, setup: Setup, address: int, index: int) -> None:
-    """Into the empty register. A chunk's first words are its scales."""
+def take_word(
+    sieve: Sieve,
+    array: MacTiming,
+    task: Descriptor,
+    setup: Setup,
+    now: int,
+    address: int,
+    index: int,
+) -> bool:
+    """Returns whether the word is used. A chunk's first words are its scales."""
     index -= setup.scale_words
-    sieve.valid = index >= 0 and _is_used(task, setup, address, index)
+    if index < 0 or not _is_used(task, setup, address, index):
+        return False
     sieve.is_v = address >> setup.is_v_at & 1 != 0
+    sieve.taken_at = max(now + 1, mac.beat_ready_at(array, sieve.is_v))
+    mac.take_beat(array, sieve.taken_at, task.last_context, sieve.is_v)
+    return True
 
 
 @fragment
@@ -51,10 +65,10 @@ def use_values(
     index: int,
     word: Ints,
 ) -> None:
-    """The values of the word that ``take_word`` has just had. ``scales`` are its chunk's."""
+    """The values of a word that is used, or that holds some of its chunk's ``scales``."""
     if index < setup.scale_words:
         copy_words(scales[index * len(word) : (index + 1) * len(word)], word)
-    elif sieve.valid:
+    else:
         run = (index - setup.scale_words) // setup.run_words
         own = bits_at(scales, run, setup.run_scale_bits) if setup.scale_words else 0
         mac_math.multiply(math, tile, task.last_context, sieve.is_v, word, own)

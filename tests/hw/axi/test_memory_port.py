@@ -14,7 +14,7 @@ def test_a_read_waits_for_every_write_and_writes_wait_for_room():
         await ctx.tick()
         ctx.set(port.memory.read.valid, 1)
         written = 0
-        for _ in range(3 * MAX_WRITES):
+        for _ in range(4 * MAX_WRITES):
             written += ctx.get(bus.awvalid)
             await ctx.tick()
         assert written == MAX_WRITES
