@@ -65,7 +65,8 @@ def _step_tile(m: Machine, node: int, now: int) -> bool:
         m.wires[x].written |= shown.written << y
         m.schedule.columns_awake |= 1 << x
 
-    if shown.memory_read_valid and given.memory_read_ready:
+    may_read = tile.may_read(this, setup)
+    if may_read and shown.memory_read_valid and given.memory_read_ready:
         memory.take_read(port, now, shown.memory_read_address)
     if setup.payloads and shown.memory_write.valid and given.memory_write_ready:
         _, address, index = shown.memory_write
@@ -74,7 +75,7 @@ def _step_tile(m: Machine, node: int, now: int) -> bool:
         memory.take_write(m.memories, setup, node, address, index, m.word, picked)
 
     stays_awake = tile.step_tile(this, rams, setup, m.takv, now, given, offers)
-    if memory.has_word(port, now):
+    if may_read and memory.has_word(port, now):
         if setup.payloads:
             memory.next_word(m.memories, setup, node, m.word)
         tile.take_word(this, rams, setup, m.word)
@@ -137,7 +138,8 @@ def _cycle(m: Machine, now: int) -> bool:
         schedule.columns_awake = (1 << len(m.columns)) - 1
         for node in range(len(m.tiles)):
             add_member(schedule.tiles_awake, node)
-            m.tiles[node].pad_awake = True
+            this = m.tiles[node]
+            this.pad_awake = this.home_awake = this.store_awake = True
     if now == schedule.sample_at:
         schedule.sample_at += SAMPLE_CYCLES
         for node in range(len(m.tiles)):

@@ -11,7 +11,7 @@ Ages are timestamps, so a waiting job costs nothing. Within a cycle, read ``fetc
 ``is_handed_over``; then call ``step_jobs``, and ``take_fetch`` if one is taken.
 """
 
-from kvloom.model.bits import NEVER, SET_WORDS, add_member, clear_words, copy_words, field
+from kvloom.model.bits import INDEX, NEVER, SET_WORDS, add_member, clear_words, copy_words, field
 from kvloom.model.jit import fragment, kernel
 from kvloom.model.meshkv.setup import Setup
 from kvloom.model.records import Ints, Record, ints
@@ -66,8 +66,10 @@ class Jobs(Record):
 
     ripe: Ints = ints(MAX_JOBS)
     """A ring of the places of the jobs from ``started`` up to ``ripened``."""
-    address: Ints = ints(MAX_JOBS, each=_NONE)
+    address: Ints = ints(MAX_JOBS)
     """For each place, the chunk of the job there."""
+    turn: Ints = ints(MAX_JOBS, each=_NONE)
+    """That chunk's ``_turn``; ``_NONE`` at an empty place."""
     born: Ints = ints(MAX_JOBS)
     """The cycle in which its age was zero."""
     due: Ints = ints(MAX_JOBS, each=NEVER)
@@ -103,25 +105,27 @@ def take_fetch(jobs: Jobs, address: int, source: int, group: int) -> None:
 
 @fragment
 def _turn(setup: Setup, address: int) -> int:
-    """A chunk's place in the walk over its KV head and block: each chunk of V follows its K."""
-    return 2 * field(address, 0, setup.is_v_at) + (address >> setup.is_v_at & 1)
+    """Numbers the chunks of a KV head and block in a walk's order: each of V follows its K."""
+    within = 2 * field(address, 0, setup.is_v_at) + (address >> setup.is_v_at & 1)
+    return address >> setup.kv_head_at << setup.kv_head_at | within
 
 
 @fragment
 def _place(jobs: Jobs, setup: Setup, now: int) -> None:
     """A new job waits for no one if a later chunk of the same KV head and block is waiting already.
     Its tile has then fallen behind its group, and can catch up only if it does not wait."""
-    fetch, job, is_behind = jobs.placing, _NONE, False
-    for other in range(jobs.top if setup.multicast else 0):
-        named = jobs.address[other]
-        if named >> setup.kv_head_at == fetch.address >> setup.kv_head_at:
-            is_behind |= _turn(setup, named) > _turn(setup, fetch.address)
-            if named == fetch.address and now - jobs.born[other] < setup.open_cycles:
-                job = other
+    fetch, job, later_jobs = jobs.placing, _NONE, 0
+    turn, open_from = _turn(setup, fetch.address), now - setup.open_cycles
+    last_turn = turn | (1 << setup.kv_head_at) - 1
+    for other in range(jobs.top if setup.multicast else 0):  # With no branch, it is vectorised.
+        later_jobs += (turn < jobs.turn[other]) & (jobs.turn[other] <= last_turn)
+        is_match = (jobs.turn[other] == turn) & (jobs.born[other] > open_from)
+        job = max(job, other if is_match else _NONE)
     jobs.merged = job != _NONE
     if not jobs.merged:
         job, jobs.top = jobs.free, max(jobs.top, jobs.free + 1)
-        jobs.address[job], jobs.missing[job] = fetch.address, 1 if is_behind else fetch.group
+        jobs.address[job], jobs.turn[job] = fetch.address, turn
+        jobs.missing[job] = 1 if later_jobs else fetch.group
         jobs.born[job], jobs.due[job] = now + 1, now + 1 + setup.patience_cycles + _AGE_SEEN
         clear_words(jobs.dests[job])
 
@@ -139,7 +143,7 @@ def _place(jobs: Jobs, setup: Setup, now: int) -> None:
 def _move_fetches(jobs: Jobs, setup: Setup, now: int) -> None:
     """A fetch is given the lowest place that is empty, and is not kept for the fetch before it."""
     old, new, free = jobs.placing, jobs.matching, 0
-    while new.valid and (jobs.address[free] != _NONE or (old.valid and free == jobs.free)):
+    while new.valid and (jobs.turn[free] != _NONE or (old.valid and free == jobs.free)):
         free += 1
     jobs.promised -= jobs.merged
     jobs.merged = False
@@ -152,20 +156,22 @@ def _move_fetches(jobs: Jobs, setup: Setup, now: int) -> None:
 @kernel
 def _close(jobs: Jobs) -> None:
     job: int = jobs.ripe[(jobs.started - 1) % MAX_JOBS]
-    jobs.started_address, jobs.address[job] = jobs.address[job], _NONE
+    jobs.started_address, jobs.turn[job] = jobs.address[job], _NONE
     copy_words(jobs.started_dests, jobs.dests[job])
     jobs.promised -= 1
-    while jobs.top and jobs.address[jobs.top - 1] == _NONE:
+    while jobs.top and jobs.turn[jobs.top - 1] == _NONE:
         jobs.top -= 1
 
 
 @kernel
 def _pick(jobs: Jobs, now: int) -> None:
-    jobs.next_due = NEVER
-    for job in range(jobs.top):
-        if jobs.due[job] <= now and jobs.ripening == _NONE:
-            jobs.ripening, jobs.due[job] = job, NEVER
-        jobs.next_due = min(jobs.next_due, jobs.due[job])
+    job, soonest = 0, NEVER
+    while jobs.due[job & INDEX] > now:
+        job += 1
+    jobs.ripening, jobs.due[job] = job, NEVER
+    for other in range(jobs.top):
+        soonest = min(soonest, jobs.due[other])
+    jobs.next_due = soonest
 
 
 @fragment

@@ -46,6 +46,8 @@ class Pad(Record):
     """All its words had gone to the MAC array, or to ``copy``, by the cycle before."""
     done: bool = False
     """It ended in the cycle before."""
+    walks_on: bool = False
+    """No register: the walker may move even though no request is taken."""
     context: int = 0
     """The next context to give its part."""
     flushed: bool = False
@@ -59,10 +61,10 @@ class Pad(Record):
     walker: Walker = Walker()
     task: Descriptor = Descriptor()
     sieve: Sieve = Sieve()
+    requester: Requester = Requester()
     mac: MacTiming
     queries: Ints = ints(MAX_CONTEXTS)
     """The tag of each context's query, which says where its part goes."""
-    requester: Requester = Requester()
     reader: Reader = Reader()
 
 
@@ -114,7 +116,7 @@ def pad_outputs(pad: Pad, now: int) -> PadOutputs:
     word = pad.requester.response
     return PadOutputs(
         fetch_valid=pad.requester.fetch.valid,
-        part_valid=mac.part_valid(pad.mac, now),
+        part_valid=pad.flushed and mac.part_valid(pad.mac, now),
         part_tail=mac.part_last(pad.mac),
         copy=ChunkWord(word.valid & pad.task.copies, word.address, word.index),
         done=pad.done,
@@ -163,7 +165,11 @@ def _fetch(pad: Pad, rams: PadRams, setup: Setup, takv: Takv, now: int, given: P
     r.fetch.valid &= not given.fetch_ready
     if asked.valid and request_ready:
         requester.request(r, setup, now, asked.address, asked.home, pad.task.group)
-    walks_on = walker.step_walker(pad.walker, pad.task, setup, takv, pad.tile, request_ready)
+        pad.walks_on = True
+    if pad.walks_on:
+        pad.walks_on = walker.step_walker(
+            pad.walker, pad.task, setup, takv, pad.tile, request_ready
+        )
 
     if pad.task.copies:
         r.response.valid &= not given.copy_ready
@@ -175,7 +181,7 @@ def _fetch(pad: Pad, rams: PadRams, setup: Setup, takv: Takv, now: int, given: P
         if setup.payloads:
             copy_words(rams.buffers[pad.tile, RESPONSE_ROW], rams.buffers[pad.tile, row])
 
-    if r.response.valid or r.fetch.valid or walks_on or r.asked == r.answered:
+    if r.response.valid or r.fetch.valid or pad.walks_on or r.asked == r.answered:
         return True
     return asked.valid and requester.has_free_slot(r, setup)
 
@@ -250,7 +256,7 @@ def _take_command(
         is_second = field(tag, *_SECOND) != 0
         walker.describe(pad.task, is_second, word[0])
         if is_second:
-            pad.active = True
+            pad.active = pad.walks_on = True
             walker.begin(pad.walker, pad.task)
 
 

@@ -24,14 +24,18 @@ class Sieve(Record):
 
 
 @fragment
+def _is_at(setup: Setup, address: int, segment: int, chunk: int) -> bool:
+    in_segment = field(address, setup.segment_at, setup.layer_at) == segment
+    return in_segment and field(address, 0, setup.is_v_at) == chunk
+
+
+@fragment
 def _is_used(task: Descriptor, setup: Setup, address: int, index: int) -> bool:
-    segment = field(address, setup.segment_at, setup.layer_at)
-    chunk = field(address, 0, setup.is_v_at)
-    if segment == task.first_segment and chunk == task.first_chunk and index < task.first_index:
+    if index < task.first_index and _is_at(setup, address, task.first_segment, task.first_chunk):
         return False
-    if segment == task.last_segment and chunk == task.last_chunk and index > task.last_index:
+    if index > task.last_index and _is_at(setup, address, task.last_segment, task.last_chunk):
         return False
-    return field(address, setup.kv_head_at, setup.segment_at) == task.kv_head
+    return not task.whole or field(address, setup.kv_head_at, setup.segment_at) == task.kv_head
 
 
 @fragment

@@ -42,7 +42,9 @@ class Tile(Record):
     written: bool = False
     """An appended word was stored in the cycle before."""
     pad_awake: bool = False
-    """No register: stepping the Pad might change something."""
+    """No register: stepping the Pad might change something. Likewise the next two."""
+    home_awake: bool = False
+    store_awake: bool = False
     appended: int = 0
     """Words to append that have arrived since reset."""
     stored: int = 0
@@ -109,10 +111,12 @@ def _has_append(tile: Tile) -> bool:
 def _new_word(tile: Tile, setup: Setup, now: int) -> ChunkWord:
     """A new token's word, which goes to memory ahead of a block's copy."""
     a, first = tile.appender, tile.stored % APPEND_FLITS
-    if not a.built:
-        return ChunkWord(_has_append(tile), tile.append_address[first], tile.append_index[first])
-    if not appender.write_valid(a, setup, now):
+    if not tile.store_awake or not (
+        appender.write_valid(a, setup, now) if a.built else _has_append(tile)
+    ):
         return ChunkWord(False, 0, 0)
+    if not a.built:
+        return ChunkWord(True, tile.append_address[first], tile.append_index[first])
     return ChunkWord(True, a.address, appender.write_place(a, setup)[0])
 
 
@@ -152,6 +156,8 @@ def may_go(tile: Tile, setup: Setup, now: int, given: TileInputs) -> int:
     """The set of offers whose network has room. A part keeps the others off network 0 until its
     tail has gone. The port ``command.ready`` is whether ``sender_of`` these is ``SEND_COMMAND``."""
     from_pad, room = pad.pad_outputs(tile.pad, now), given.inject_ready
+    if not (from_pad.part_valid | from_pad.fetch_valid | given.command_valid | tile.window.valid):
+        return 0
     for_others = room & ~1 if tile.injection.in_part else room
     return (
         (from_pad.part_valid & room) << SEND_PART
@@ -193,27 +199,35 @@ def step_tile(
     if offers:
         step_injection(tile.injection, offers, pad.pad_outputs(tile.pad, now).part_tail)
     took_flits = tile.takes_flits
-    tile.takes_flits = given.root_has_room & home.has_room(tile.home, setup)
+    tile.takes_flits = given.root_has_room
 
     if tile.pad_awake:
         to_pad = pad_inputs(tile, setup, now, given, sender)
         tile.pad_awake = pad.step_pad(tile.pad, rams.pads, setup, takv, now, to_pad)
 
-    home_awake = home.has_work(tile.home)
-    if home_awake:
+    if tile.home_awake:
+        tile.takes_flits &= home.has_room(tile.home, setup)
         home.step_home(tile.home, setup, now, given.memory_read_ready)
         word_taken = sender == SEND_DATA and not given.resend
         if word_taken:
             home.word_sent(tile.home, setup)
         window.step_window(tile.window, rams.windows, tile.pad.tile, setup, word_taken)
+        tile.home_awake = home.has_work(tile.home)
 
-    if tile.appender.built:
-        _step_appender(tile, rams, setup, now, given.memory_write_ready)
-    else:
-        tile.written = _has_append(tile) & given.memory_write_ready
-        tile.stored += tile.written
-    appending = tile.written | _has_append(tile) | appender.is_busy(tile.appender)
-    return tile.pad_awake | home_awake | appending | (tile.takes_flits != took_flits)
+    if tile.store_awake:
+        if tile.appender.built:
+            _step_appender(tile, rams, setup, now, given.memory_write_ready)
+        else:
+            tile.written = _has_append(tile) & given.memory_write_ready
+            tile.stored += tile.written
+        tile.store_awake = tile.written | _has_append(tile) | appender.is_busy(tile.appender)
+    return tile.pad_awake | tile.home_awake | tile.store_awake | (tile.takes_flits != took_flits)
+
+
+@fragment
+def may_read(tile: Tile, setup: Setup) -> bool:
+    """If not, no read of the memory is offered or under way."""
+    return tile.home_awake if setup.moves_kv else tile.pad_awake
 
 
 @fragment
@@ -246,12 +260,14 @@ def take_flit(tile: Tile, rams: TileRams, setup: Setup, pool: Pool, now: int, fl
     handle = handle_of(flit)
     if kind_of(flit) == KV_FETCH:
         home.take_fetch(tile.home, pool.tags[handle], pool.payloads[handle, 0])
+        tile.home_awake = True
     elif kind_of(flit) == APPEND:
         last = tile.appended % APPEND_FLITS
         tile.append_address[last], tile.append_index[last] = word_named(setup, pool.tags[handle])
         if setup.payloads:
             copy_words(rams.appends[tile.pad.tile, last], pool.payloads[handle])
         tile.appended += 1
+        tile.store_awake = True
     else:
         pad.take_flit(tile.pad, rams.pads, setup, pool, now, flit)
         tile.pad_awake = True
