@@ -20,7 +20,7 @@ from kvloom.spec.errors import InputError, hint
 COMMANDS = tuple(module.name for module in pkgutil.iter_modules(commands.__path__))
 JOBS = {
     "start here": ("run", "inspect"),
-    "make hardware": ("designs", "generate", "synth", "build"),
+    "make hardware": ("designs", "fit", "generate", "synth", "build"),
     "verify it": ("cosim", "diff", "prove", "mutate", "vectors", "attend", "fp"),
     "measure one chip": ("noc", "meshkv", "pim", "characterise"),
     "model a serving system": ("papi", "mocap", "serve", "size"),

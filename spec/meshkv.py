@@ -1,6 +1,7 @@
 """The parameters of ``kvloom meshkv``."""
 
-from typing import Literal, Self
+from collections.abc import Mapping
+from typing import Any, Self
 
 from pydantic import model_validator
 
@@ -47,19 +48,30 @@ class MeshkvParams(EnergyParams):
         25.0, "power of the card when idle", unit="W", source="assumed", ge=0, le=1e6
     )
     board: str | None = param(None, f"whose clock and memory to use: {BOARD_DOC}")
-    memory: Literal["rate", "u280"] = param("rate", "u280 is the same as that board")
+    memory: str = param("rate", "rate, for memory_rate at every tile; or else a board, as above")
 
     @model_validator(mode="after")
     def _check_board(self) -> Self:
-        if self.memory == "u280" and self.board_name != "u280":
-            raise ValueError(f"memory=u280 contradicts the board {self.board}; leave one out")
+        if self.memory != "rate" and self.board not in (None, self.memory):
+            raise ValueError(
+                f"memory={self.memory} contradicts the board {self.board}; leave one out"
+            )
         return self
 
     @property
     def board_name(self) -> str | None:
-        return "u280" if self.board is None and self.memory == "u280" else self.board
+        return self.board if self.memory == "rate" else self.memory
 
     @property
     def port_bytes_per_s(self) -> float:
         """The most that a tile's memory port can take."""
         return self.memory_bits / 8 * self.clock_mhz * 1e6
+
+
+RUN_ONLY = MeshkvParams.model_fields.keys() - AcceleratorParams.model_fields.keys()
+"""What a config for ``kvloom meshkv`` may say besides the hardware."""
+
+
+def configured_board(config: Mapping[str, Any]) -> str | None:
+    memory = config.get("memory", "rate")
+    return config.get("board") if memory == "rate" else memory

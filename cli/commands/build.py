@@ -25,9 +25,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> Outcome:
     from kvloom.flows.build import board_params, build
+    from kvloom.flows.designs import find_design
+    from kvloom.flows.designs.resolve import configured
 
     options = chosen(args, BuildOptions)
-    values = args.configured | sizes(args, args.board, BOARDS[args.board].params)
+    board = BOARDS[args.board]
+    own = {k: v for k, v in args.configured.items() if k in board.params.model_fields}
+    hardware = configured(find_design(board.design), args.configured)
+    values = {**hardware, **own, **sizes(args, args.board, board.params)}
     params = board_params(args.board, values, model=args.model)
     simulator = None if options.simulator == "none" else options.simulator
     result = build(

@@ -16,6 +16,7 @@ import argparse
 from kvloom.cli.hardware import add_design_arguments, chosen_design
 from kvloom.cli.options import add_parameters, chosen
 from kvloom.cli.outcome import Outcome, footer, table
+from kvloom.spec.meshkv import configured_board
 from kvloom.spec.options import SynthOptions
 
 _ROWS = {
@@ -45,7 +46,7 @@ def run(args: argparse.Namespace) -> Outcome:
         design if core == args.design else args.design,
         params,
         target=options.target,
-        board=options.board,
+        board=options.board or (None if options.target else configured_board(args.configured)),
         route=options.route,
         frequency_mhz=options.frequency,
         flatten=options.flatten,

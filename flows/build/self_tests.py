@@ -32,6 +32,8 @@ def attention_vectors(params: AcceleratorParams, seed: int) -> Vectors:
     p, host, beat = params, Host(params), bus_bytes(params.payload_bits)
     if p.quantises:
         raise InputError(f"the self-test's memory holds a 16-bit cache, and not {p.kv_format}")
+    if p.memory_bits != p.payload_bits:
+        raise InputError("the self-test's memory is as wide as the links; leave out memory_bits")
     words = p.batch * p.context * p.kv_heads * 2 * p.append_flits
     if (size := words * max(3 * 64, 2 * 8 * beat)) > _ROM_BITS:
         raise InputError(

@@ -7,10 +7,12 @@ from typing import Any
 from kvloom.flows.designs import find_design
 from kvloom.flows.designs.design import Design
 from kvloom.flows.inputs.support import model_for
+from kvloom.spec.accelerator import AcceleratorParams
 from kvloom.spec.effect import no_effect
 from kvloom.spec.errors import InputError
 from kvloom.spec.fabric import MODEL_SHAPE
 from kvloom.spec.files.manifest import Manifest
+from kvloom.spec.meshkv import RUN_ONLY
 from kvloom.spec.params import Params
 
 
@@ -31,7 +33,15 @@ def resolve(
         return design, params
     recorded = _recorded(design, rtl) if rtl else {}
     shape = _shape(design, model) if model else {}
-    return design, design.params.of(recorded, config or {}, shape, params or {})
+    return design, design.params.of(recorded, configured(design, config or {}), shape, params or {})
+
+
+def configured(design: Design[Any], config: Mapping[str, Any]) -> Mapping[str, Any]:
+    """The accelerator also takes the config of ``kvloom meshkv``, such as ``fit`` writes."""
+    if design.params is not AcceleratorParams:
+        return config
+    shape = _shape(design, str(config["model"])) if "model" in config else {}
+    return shape | {name: value for name, value in config.items() if name not in RUN_ONLY}
 
 
 def _recorded(design: Design[Any], rtl: Path) -> dict[str, Any]:

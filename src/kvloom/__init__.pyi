@@ -9,6 +9,7 @@ from .flows.designs.design import Design as Design
 from .flows.dies import load_die as load_die
 from .flows.diff import assert_same_waveforms as assert_same_waveforms
 from .flows.diff import diff as diff
+from .flows.fit import fit as fit
 from .flows.fp import fp as fp
 from .flows.generate import generate as generate
 from .flows.inputs.models import load_model as load_model
@@ -42,6 +43,7 @@ from .spec.diff import DiffParams as DiffParams
 from .spec.errors import InputError as InputError
 from .spec.errors import KvloomError as KvloomError
 from .spec.errors import ToolError as ToolError
+from .spec.fit import FitParams as FitParams
 from .spec.fp.params import FpParams as FpParams
 from .spec.inspect import InspectParams as InspectParams
 from .spec.meshkv import MeshkvParams as MeshkvParams
