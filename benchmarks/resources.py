@@ -13,7 +13,8 @@ from kvloom.flows.generate import verilog_of
 from kvloom.flows.generate.axi import axi_verilog
 
 SETTINGS = {
-    "meshkv": {"mesh": "8x8", "layers": 32, "context": "32k"},
+    "meshkv": {"mesh": "8x8", "layers": 32, "context": "8k", "kv_heads": 32, "fabric": "meshkv"}
+    | {"lanes": 16, "contexts": 1, "memory_latency": 35},
     "pim-channel": {},
     "papi-scheduler": {},
 }

@@ -22,7 +22,7 @@ def cost(block, target):
 def test_a_window_takes_the_ram_that_suits_its_size(target):
     small, large = (
         cost(
-            Window(AcceleratorParams(payload_bits=64, head_dim=64, reads=n, chunk_flits=flits)),
+            Window(AcceleratorParams(payload_bits=64, head_dim=64, chunk_flits=flits), n),
             target,
         )
         for n, flits in ((2, 16), (8, 128))
@@ -31,6 +31,11 @@ def test_a_window_takes_the_ram_that_suits_its_size(target):
     assert small.lut_rams >= 32
     assert large.brams + large.urams > 0
     assert max(small.ffs, large.ffs) < 3 * 64  # On ECP5, Yosys adds a word of bypass.
+
+
+def test_a_window_of_thousands_of_words_takes_ultraram():
+    used = cost(Window(AcceleratorParams(payload_bits=64, chunk_flits=128), 32), XCUP)
+    assert (used.urams, used.brams, used.lut_rams) == (1, 0, 0)
 
 
 @targets

@@ -80,9 +80,17 @@ def decode(link, p=MESHKV):
     return driver, output
 
 
-@pytest.mark.parametrize("kv_format", ["q8_0", "fp8"])
-def test_appended_tokens_lie_in_memory_as_preloaded_ones_do(tops, kv_format):
-    p = MESHKV.replace(kv_format=kv_format)
+@pytest.mark.parametrize(
+    "more",
+    [
+        {"kv_format": "q8_0"},
+        {"kv_format": "fp8"},
+        {"fabric": "near", "memory_bits": 256, "lanes": 4},
+        {"kv_format": "q8_0", "payload_bits": 256, "memory_bits": 64, "lanes": 4},
+    ],
+)
+def test_appended_tokens_lie_in_memory_as_preloaded_ones_do(tops, more):
+    p = MESHKV.replace(**more)
     q, k, v = tensors(p)
     with link_to(tops("meshkv", p)) as link:
         driver = MeshkvDriver(link, p, base=BASE)

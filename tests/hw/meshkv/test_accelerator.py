@@ -3,6 +3,7 @@
 import pytest
 
 from kvloom.flows.cosim import cosim
+from kvloom.flows.generate import generate
 from kvloom.spec.errors import InputError
 
 SMALL = {
@@ -70,6 +71,21 @@ def test_a_fault_in_the_appender_is_caught(plant_fault, port):
     assert plant_fault(
         "tile", params, cycles=300, module="tile_appender", port=port
     ).first_divergence
+
+
+def test_near_is_built_without_what_moves_kv(tmp_path):
+    def modules(fabric):
+        files = generate("tile", SMALL | {"fabric": fabric}, out=tmp_path / fabric).verilog
+        return {file.stem for file in files}
+
+    moving = {"tile_home", "tile_jobs", "pad_requester", "router_dedup"}
+    assert moving <= modules("standard")
+    assert not moving & modules("near")
+
+
+def test_only_near_can_use_a_memory_that_is_wider_than_its_links():
+    with pytest.raises(InputError, match="cannot use memory_bits=128; widen payload_bits"):
+        cosim("meshkv", SMALL | {"memory_bits": 128})
 
 
 def test_a_placement_of_the_users_own_has_no_rtl():
