@@ -5,6 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from kvloom.spec.errors import InputError
+
 
 @dataclass(frozen=True)
 class Wire:
@@ -28,7 +30,7 @@ class Wire:
 
 
 class Frame:
-    """``frame[name]`` is a wire's unsigned value.
+    """``frame[name]`` is a wire's unsigned value. One that does not fit is an ``InputError``.
 
     Each wire starts on a 64-bit boundary of ``words``, lowest word first and in the order given,
     so compiled code can fill a frame without going through Python integers.
@@ -44,10 +46,29 @@ class Frame:
             start, end = end, end + (wire.width + 63) // 64
             self.spans[wire.name] = slice(start, end)
         self.words = np.zeros(end, np.uint64)
+        whole = memoryview(self.words.view(np.uint8))
+        self._places = {
+            wire.name: (whole[8 * span.start : 8 * span.stop], wire.width)
+            for wire, span in zip(self.wires, self.spans.values(), strict=True)
+        }
 
     def __getitem__(self, name: str) -> int:
-        return int.from_bytes(self.words[self.spans[name]].tobytes(), "little")
+        return int.from_bytes(self._places[name][0], "little")
 
     def __setitem__(self, name: str, value: int) -> None:
-        words = self.words[self.spans[name]]
-        words[:] = np.frombuffer(int(value).to_bytes(words.nbytes, "little"), np.uint64)
+        (place, width), value = self._places[name], int(value)
+        if value >> width:
+            raise misfit(name, value, width)
+        place[:] = value.to_bytes(len(place), "little")
+
+
+def misfit(name: str, value: int, width: int) -> InputError:
+    advice = f"; write a negative number as its two's complement, n % 2**{width}" * (value < 0)
+    return InputError(f"{value:#x} does not fit the wire {name}, which has {width} bits{advice}")
+
+
+def require_below(name: str, value: int, limit: int) -> int:
+    """The compiled twins check no bounds, and a directed test may ask for anything."""
+    if value >= limit:
+        raise InputError(f"{name} is {value}, and this design has only {limit}")
+    return value

@@ -14,10 +14,11 @@ from cocotb.triggers import FallingEdge, RisingEdge
 from numpy.typing import NDArray
 
 from kvloom.hw.verilog.names import plain
-from kvloom.sim.bench import Bench
-from kvloom.sim.frame import Frame, Wire
+from kvloom.sim.bench import Bench, BenchError
+from kvloom.sim.frame import Frame, Wire, misfit
+from kvloom.sim.harness.divergence import describe
 from kvloom.sim.harness.engine import Engine, Response
-from kvloom.sim.harness.packing import Rows
+from kvloom.sim.harness.packing import Packing, Rows
 from kvloom.sim.harness.run import run
 from kvloom.spec.errors import InputError
 
@@ -47,7 +48,9 @@ class Driver:
 
     def drive(self) -> None:
         for wire, handle in self._handles.items():
-            handle.value = self.frame[wire.name] & (1 << wire.width) - 1
+            if (value := self.frame[wire.name]) >> wire.width:
+                raise misfit(wire.name, value, wire.width)
+            handle.value = value
 
 
 class Monitor:
@@ -58,6 +61,7 @@ class Monitor:
 
     def __init__(self, dut: Any, wires: Frame) -> None:
         self.frame, self.unknown = Frame(wires.wires), Frame(wires.wires)
+        self._wires, self._packing, self._checked = wires, Packing(wires), 0
         self._handles = _handles(dut, wires)
         self.absent = frozenset(wire.name for wire in wires.wires if wire not in self._handles)
 
@@ -67,6 +71,18 @@ class Monitor:
             self.frame[wire.name] = int(bits.translate(_KNOWN), 2)
             self.unknown[wire.name] = int(bits.translate(_UNKNOWN), 2)
         return self.frame
+
+    def check(self) -> None:
+        """Sample, and raise ``BenchError`` unless that equals what ``wires`` holds, as lock-step
+        compares them: a payload only while it is valid, and no probe that the RTL lacks."""
+        rows = np.array([self._wires.words, self.sample().words])
+        for name in self.absent:
+            rows[:, self._wires.spans[name]] = 0
+        self._packing.mask(rows)
+        self._checked += 1
+        if (rows[0] != rows[1]).any() or self.unknown.words.any():
+            found = describe(self._wires, self._checked - 1, rows[0], rows[1], self.unknown.words)
+            raise BenchError(str(found))
 
 
 class _CocotbEngine(Engine):

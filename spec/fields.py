@@ -24,4 +24,7 @@ def pack(fields: Fields, **values: int) -> int:
 
 
 def unpack(fields: Fields, value: int) -> dict[str, int]:
-    return {name: value >> shift_of(fields, name) & (1 << width) - 1 for name, width in fields}
+    values = {}
+    for name, width in fields:
+        values[name], value = value & (1 << width) - 1, value >> width
+    return values

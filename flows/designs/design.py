@@ -1,7 +1,7 @@
 """One row of the design table."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 from kvloom.spec.params import Params
@@ -29,6 +29,8 @@ class Design(Generic[P]):
             given. The component's own ``Assert``, ``Assume`` and ``Cover`` need none.
         proofs: Of a built-in design, the blocks in it that ``prove`` checks.
         axi: Of a built-in design, builds its AXI top from the parameters and the core's name.
+        core: Of a built-in AXI top, the design that it wraps. ``component`` is that one's.
+        small: Parameters for ``regress``, where the defaults would take minutes to build.
     """
 
     name: str
@@ -40,3 +42,5 @@ class Design(Generic[P]):
     monitor: Callable[[Any, P], None] | None = None
     proofs: tuple[str, ...] = ()
     axi: "Callable[[P, str], AxiTop] | None" = None
+    core: str | None = None
+    small: Mapping[str, Any] = field(default_factory=dict)

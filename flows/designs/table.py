@@ -42,6 +42,12 @@ def _fp_unit(operation: str, summary: str, params: type[UnitParams]) -> Design[U
     )
 
 
+_SMALL_FABRIC = {
+    "mesh": "3x3", "payload_bits": 64, "head_dim": 16, "heads": 12, "kv_heads": 3, "layers": 3,
+    "block_tokens": 8, "context": 100, "chunk_flits": 8, "memory_latency": 6, "jobs": 8,
+    "group_timeout": 100,
+}  # fmt: skip
+_SMALL_TILES = _SMALL_FABRIC | {"mesh": "3x2", "lanes": 4, "root_slots": 12}
 _NETWORK_PROOFS = ("router", "dedup", "mesh", "takv")
 _ROWS: tuple[Design[Any], ...] = (
     Design(
@@ -69,6 +75,7 @@ _ROWS: tuple[Design[Any], ...] = (
         Lazy("hw.noc.mesh:Mesh"),
         Lazy("sim.benches.mesh:MeshBench"),
         proofs=("mesh",),
+        small={"mesh": "3x3", "payload_bits": 64},
     ),
     Design(
         "takv",
@@ -86,6 +93,8 @@ _ROWS: tuple[Design[Any], ...] = (
         Lazy("sim.benches.fabric:FabricBench"),
         proofs=_NETWORK_PROOFS,
         axi=Lazy("hw.axi.fabric:FabricAxi"),
+        cycles=6000,
+        small=_SMALL_FABRIC,
     ),
     Design(
         "mac",
@@ -93,7 +102,7 @@ _ROWS: tuple[Design[Any], ...] = (
         AttentionParams,
         Lazy("hw.attention.mac:Mac"),
         Lazy("sim.benches.mac:MacBench"),
-        cycles=4000,
+        cycles=20_000,
     ),
     Design(
         "quantiser",
@@ -109,7 +118,7 @@ _ROWS: tuple[Design[Any], ...] = (
         AttentionParams,
         Lazy("hw.attention.reduce:Reduce"),
         Lazy("sim.benches.reduce:ReduceBench"),
-        cycles=4000,
+        cycles=20_000,
     ),
     Design(
         "pad",
@@ -117,6 +126,7 @@ _ROWS: tuple[Design[Any], ...] = (
         AcceleratorParams,
         Lazy("hw.meshkv.pad:Pad"),
         Lazy("sim.benches.tile:PadBench"),
+        cycles=16_000,
     ),
     Design(
         "tile",
@@ -124,6 +134,7 @@ _ROWS: tuple[Design[Any], ...] = (
         AcceleratorParams,
         Lazy("hw.meshkv.tile:Tile"),
         Lazy("sim.benches.tile:TileBench"),
+        cycles=30_000,
         proofs=("router", "dedup", "takv"),
     ),
     Design(
@@ -134,6 +145,8 @@ _ROWS: tuple[Design[Any], ...] = (
         Lazy("sim.benches.meshkv:MeshkvBench"),
         proofs=_NETWORK_PROOFS,
         axi=Lazy("hw.axi.meshkv:MeshkvAxi"),
+        cycles=8000,
+        small=_SMALL_TILES,
     ),
     _fp_unit("add", "IEEE 754 adder", UnitParams),
     _fp_unit("mul", "IEEE 754 multiplier, optionally widening to FP32", ProductParams),

@@ -5,7 +5,7 @@ co-simulation or a real device.
 """
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -53,12 +53,18 @@ class _Work(NamedTuple):
 
 
 class Host:
-    """``moved`` holds the blocks that swaps have taken from their first homes."""
+    """Makes the commands, and remembers where the blocks are.
+
+    Attributes:
+        moved: The blocks that swaps have taken from their first homes.
+        kv_heads: Those that ``attention`` covers. A bench leaves some out, to have short steps.
+    """
 
     def __init__(self, params: AcceleratorParams) -> None:
         self.params = params
         self.homes, self.tiles = home_table(params), head_table(params)
         self.moved: dict[int, int] = {}
+        self.kv_heads: Container[int] = range(params.kv_heads)
 
     def block(self, owner: int, layer: int, segment: int) -> int:
         return pack(self.params.block_fields, owner=owner, layer=layer, segment=segment)
@@ -82,9 +88,13 @@ class Host:
             commands += for_tiles(self.params, [self.home(block)], flits)
         return Phase(commands)
 
+    def _readers(self, length: int, window: int | None) -> dict[Span, list[Head]]:
+        spans = readers(self.params, length, window).items()
+        return {span: heads for span, heads in spans if span.kv_head in self.kv_heads}
+
     def rounds(self, length: int, window: int | None) -> list[list[Task]]:
         p = self.params
-        return plan_rounds(p, readers(p, length, window), self.tiles, p.contexts, p.whole_blocks)
+        return plan_rounds(p, self._readers(length, window), self.tiles, p.contexts, p.whole_blocks)
 
     def attention(
         self, layer: int, length: int, window: int | None = None, q: np.ndarray | None = None
@@ -124,7 +134,7 @@ class Host:
     def _at_homes(self, layer: int, length: int, window: int | None) -> Iterator[_Work]:
         """Every tile that holds some of a span attends over its own blocks."""
         p = self.params
-        for span, heads in readers(p, length, window).items():
+        for span, heads in self._readers(length, window).items():
             segments = span.segments(p)
             tiles = np.unique(self.homes[layer, segments.start : segments.stop]).tolist()
             for bundle in bundles(heads, p.contexts if p.multicast else 1):
@@ -146,13 +156,13 @@ class Host:
             )
         return returns
 
-    def copy(self, swap: Swap) -> Phase:
-        """Each of the two tiles fetches the other's block into its own memory."""
-        p, commands = self.params, []
+    def copy(self, swap: Swap, tokens: range | None = None) -> Phase:
+        """Each of the two tiles fetches the other's block, or the chunks of some of its tokens."""
+        p, commands, tokens = self.params, [], tokens or range(self.params.block_tokens)
         for block, tile in ((swap.block_a, swap.tile_b), (swap.block_b, swap.tile_a)):
             at = unpack(p.block_fields, block)
             first = at["segment"] * p.block_tokens
-            span = Span(at["owner"], 0, first, first + p.block_tokens)
+            span = Span(at["owner"], 0, first + tokens.start, first + tokens.stop)
             flits = descriptor_flits(
                 p, span, layer=at["layer"], start=at["segment"], group=1, whole=True, copy=True
             )

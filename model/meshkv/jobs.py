@@ -63,6 +63,10 @@ class Jobs(Record):
     """For reports: all fetches."""
     joined: int = 0
     """Those that joined a job."""
+    behind: int = 0
+    """Jobs that waited for no one, as their tile was behind."""
+    timed_out: int = 0
+    """Jobs that ripened with sharers missing."""
 
     ripe: Ints = ints(MAX_JOBS)
     """A ring of the places of the jobs from ``started`` up to ``ripened``."""
@@ -127,6 +131,7 @@ def _place(jobs: Jobs, setup: Setup, now: int) -> None:
         jobs.address[job], jobs.turn[job] = fetch.address, turn
         jobs.missing[job] = 1 if later_jobs else fetch.group
         jobs.born[job], jobs.due[job] = now + 1, now + 1 + setup.patience_cycles + _AGE_SEEN
+        jobs.behind += later_jobs != 0
         clear_words(jobs.dests[job])
 
     add_member(jobs.dests[job], fetch.source)
@@ -169,6 +174,7 @@ def _pick(jobs: Jobs, now: int) -> None:
     while jobs.due[job & INDEX] > now:
         job += 1
     jobs.ripening, jobs.due[job] = job, NEVER
+    jobs.timed_out += jobs.missing[job] > 0
     for other in range(jobs.top):
         soonest = min(soonest, jobs.due[other])
     jobs.next_due = soonest

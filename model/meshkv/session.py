@@ -17,7 +17,6 @@ from kvloom.model.meshkv.host_ports import with_commands
 from kvloom.model.meshkv.machine import new_machine
 from kvloom.model.meshkv.memory import ABSENT
 from kvloom.model.meshkv.swaps import best_swap
-from kvloom.model.meshkv.tasks import prefix_tokens
 from kvloom.spec.accelerator import AcceleratorParams
 from kvloom.spec.errors import InputError
 
@@ -71,15 +70,16 @@ class Session:
         """Load or compile the twin now, so that a timed run does not pay for it."""
         run_until(new_machine(self.params), 1)
 
-    def preload(self, layer: int, k: np.ndarray, v: np.ndarray) -> None:
+    def preload(self, layer: int, k: np.ndarray, v: np.ndarray, first_block: int = 0) -> None:
         """Put a prefill's ``[batch, kv_heads, tokens, dim]`` straight into the homes' memories."""
         p, memories = self.params, self.machine.memories
         both = np.stack([k, v], axis=2)
         for stream, start in np.ndindex(p.batch, -(-k.shape[2] // p.block_tokens)):
-            first = start * p.block_tokens
-            if stream and first < prefix_tokens(p):
+            first, segment = start * p.block_tokens, first_block + start
+            owner = self.host.owner(stream, segment * p.block_tokens)
+            if stream and owner == p.prefix_owner:
                 continue
-            block = self.host.block(self.host.owner(stream, first), layer, start)
+            block = self.host.block(owner, layer, segment)
             frame = self.frames[memories.frames[self.host.home(block), block]]
             stored = store(p, p.operand_format, both[stream, :, :, first : first + p.block_tokens])
             given = Stored(*(np.invert(np.zeros_like(each)) for each in stored))
@@ -116,7 +116,7 @@ class Session:
         swap = best_swap(self.host, length, windows)
         return swap is not None and (yield from self.try_swap(swap))
 
-    def try_swap(self, swap: Swap) -> Script[bool]:
+    def try_swap(self, swap: Swap, tokens: range | None = None) -> Script[bool]:
         port, frames = self.machine.swap, self.machine.memories.frames
         new = port.proposal
         new.block_a, new.tile_a, new.block_b, new.tile_b = swap
@@ -128,7 +128,7 @@ class Session:
         if self.payloads:
             frames[old[0][::-1], old[1]] = self.spare_frames
             self.frames[self.spare_frames] = 0
-        yield from self._carry_out(self.host.copy(swap))
+        yield from self._carry_out(self.host.copy(swap, tokens))
         port.commit = True
         yield from self._carry_out(Phase([]))
         if self.payloads:

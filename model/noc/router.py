@@ -175,6 +175,11 @@ def occupancy(router: Router, depth: int) -> int:
     return spent
 
 
+def askers(router: Router, output: int) -> int:
+    """How many queues' first flits need an output."""
+    return sum(int(winner_at(lanes, output)).bit_count() for lanes in router.requests)
+
+
 @fragment
 def back_pressure(router: Router, vn: int) -> tuple[int, int]:
     """How many links some flit is waiting for, and how many of those have no credit."""

@@ -102,6 +102,10 @@ def pack(fields: Fields, record: Step | Command) -> int:
     return bits
 
 
+def unpack_lanes(word: int, lanes: int, width: int) -> Bits:
+    return np.frombuffer(word.to_bytes(lanes * width // 8, "little"), f"<u{width // 8}")
+
+
 def pack_lanes(lanes: Bits, width: int) -> int:
     """Bit patterns of ``width`` bits as one word, the first lowest."""
     return int.from_bytes(lanes.astype(f"<u{width // 8}").tobytes(), "little")

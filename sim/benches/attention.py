@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from kvloom.model.bits import to_words
 from kvloom.sim.bench import Bench, BenchError
 from kvloom.sim.frame import Wire
 from kvloom.spec.attention import AttentionParams
@@ -31,6 +32,10 @@ def payload(fields: Fields, **values: Any) -> int:
     return pack(fields, **{name: values[name] for name, _ in fields})
 
 
+def word_of(value: int, bits: int) -> Word:
+    return to_words(value, bits // 64)
+
+
 def stream_wires(name: str, fields: Fields) -> list[Wire]:
     valid = f"{name}_valid"
     return [Wire(valid), Wire(f"{name}_payload", width_of(fields), valid, fields=fields)]
@@ -40,6 +45,7 @@ class VectorBench(Bench):
     """Answers are vectors. Each is ``wanted`` with the size of its largest input."""
 
     wanted: dict[int, tuple[Reals, float]]
+    drives_reset, reset_count = True, 10
 
     def __init__(self, params: AttentionParams, seed: int, answers: str, bound: float) -> None:
         self.params, self.answers, self.bound = params, answers, bound
@@ -55,8 +61,14 @@ class VectorBench(Bench):
         error = 0.0 if both_nan else float(np.abs(got - wanted).max() / size)
         if not error <= self.bound:
             raise BenchError(f"a vector is {error:.3g} of its largest input away from float64")
+        self.cover("a head is NaN", both_nan)
         self.worst = max(self.worst, error)
         self.counts[self.answers] += 1
+
+    def make_noise(self) -> None:
+        """Whatever is not valid is noise."""
+        for wire in self.inputs.wires:
+            self.inputs[wire.name] = self.random.getrandbits(wire.width)
 
     def drain(self) -> None:
         self.offering = False

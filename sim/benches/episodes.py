@@ -1,5 +1,7 @@
 """Random work for the accelerator's benches, checked against attention in float64."""
 
+import itertools
+import random
 from collections import Counter
 from collections.abc import Callable
 
@@ -9,48 +11,128 @@ from kvloom.model.attention.storage import store, stored_values
 from kvloom.model.fp.arrays import to_bits, to_floats
 from kvloom.model.meshkv.exact import exact_attention
 from kvloom.model.meshkv.host import Swap
+from kvloom.model.meshkv.placement import head_table
 from kvloom.model.meshkv.session import Script, Session
 from kvloom.model.meshkv.tasks import prefix_tokens
 from kvloom.sim.bench import BenchError
+from kvloom.sim.benches.heads import awkward_tensors
 
-BOUND = 1e-3
-"""The largest error allowed, as a share of the largest output."""
+BOUND = 3e-4
+"""The largest error allowed, as a share of a head's largest value."""
+_SHORT_WORDS = 48
+"""Most windows have about this many words of K, so that a run holds many tasks."""
 
 
-def random_episodes(
-    session: Session, rng: np.random.Generator, counts: Counter[str], more: Callable[[], bool]
-) -> Script[None]:
-    """Append a token and attend; swap two of its blocks and attend again; and so on."""
-    p, host, prefix = session.params, session.host, prefix_tokens(session.params)
+class Episodes:
+    """Append a token and attend; perhaps swap two of its blocks; attend again; and so on.
 
-    def random(*shape: int) -> np.ndarray:
-        return to_bits(p.operand_format, rng.standard_normal((p.batch, *shape, p.head_dim)))
+    Tasks and blocks lean towards the tile ``watched``. Every fourth episode is *heavy*: it gives
+    that tile more than its multipliers can take.
+    """
 
-    def attend(window: int | None) -> Script[None]:
-        q, first = random(p.heads), max(0, length - (window or length))
-        output = yield from session.attend(layer, length, window, q)
-        for stream in range(p.batch):
-            cached = (store(p, p.operand_format, t[stream, :, first:]) for t in (k, v))
-            query = to_floats(p.operand_format, q[stream]).astype(float)
-            exact = exact_attention(query, *(stored_values(p, each) for each in cached))
-            if not (error := abs(output[stream] - exact).max()) <= BOUND * abs(exact).max():
-                raise BenchError(f"attention over {length} tokens is {error:.3g} from float64")
-        counts["heads_checked"] += p.batch * p.heads
+    def __init__(self, session: Session, seed: int, watched: int, counts: Counter[str]) -> None:
+        self.session, self.params, self.watched, self.counts = (
+            session,
+            session.params,
+            watched,
+            counts,
+        )
+        self.pick, self.rng = random.Random(seed), np.random.default_rng(seed)
 
-    while True:
-        layer = int(rng.integers(p.layers))
-        length = min(p.capacity, prefix + p.block_tokens + int(rng.integers(1, p.block_tokens + 2)))
-        k, v = random(p.kv_heads, length), random(p.kv_heads, length)
-        k[1:, :, :prefix], v[1:, :, :prefix] = k[0, :, :prefix], v[0, :, :prefix]
-        session.preload(layer, k[:, :, :-1], v[:, :, :-1])
-        yield from session.append(layer, length - 1, k[:, :, -1], v[:, :, -1])
-        yield from attend(None)
+    def run(self, more: Callable[[], bool]) -> Script[None]:
+        while True:
+            self.counts["episodes"] += 1
+            is_heavy = self.counts["episodes"] % 4 == 0
+            self._choose_tokens(is_heavy)
+            self._choose_tiles(is_heavy)
+            yield from self._store()
+            yield from self._attend(self.length - self.first)
+            if self.params.swaps and self.counts["episodes"] % 2:
+                window = self.pick.randint(
+                    1, min(self.length - self.first, self.params.chunk_tokens)
+                )
+                last = (self.length - 1) % self.params.block_tokens
+                tokens = range(max(0, last + 1 - window), last + 1)
+                yield from self._swap(tokens)
+                yield from self._attend(len(tokens))
+            if not more():
+                return
 
-        ends = (0, length - 1)
-        a, b = (host.block(host.owner(0, token), layer, token // p.block_tokens) for token in ends)
-        if p.swaps and host.home(a) != host.home(b):
-            swapped = yield from session.try_swap(Swap(a, host.home(a), b, host.home(b)))
-            counts["swaps" if swapped else "swaps_refused"] += 1
-        yield from attend(int(rng.integers(1, length + 1)))
-        if not more():
-            return
+    def _choose_tokens(self, is_heavy: bool) -> None:
+        """A window that often reaches over the start of a block."""
+        p, pick, homes = self.params, self.pick, self.session.host.homes
+        places = np.argwhere(homes == self.watched).tolist()
+        anywhere = pick.randrange(p.layers), pick.randrange(p.segments)
+        self.layer, segment = pick.choice(places) if places and pick.random() < 0.7 else anywhere
+        short = max(2, _SHORT_WORDS // p.token_words)
+        ahead = pick.choice((pick.randint(1, short // 2), pick.randint(1, p.block_tokens)))
+        start = (segment + (pick.random() < 0.3)) * p.block_tokens
+        self.length = min(p.capacity, max(start, prefix_tokens(p)) + ahead)
+        tokens = 4 * short if is_heavy else ahead % short + pick.randint(1, pick.choice((1, short)))
+        self.first = max(0, self.length - tokens)
+
+    def _choose_tiles(self, is_heavy: bool) -> None:
+        """Mostly a few of the KV heads, of which one has some of its heads on the watched tile."""
+        p, host, pick = self.params, self.session.host, self.pick
+        count = 1 if is_heavy else min(p.kv_heads, pick.choice((1, 1, 1, 2, 2, 4)))
+        host.kv_heads = self.kv_heads = pick.sample(range(p.kv_heads), count)
+        host.tiles = head_table(p)
+        if p.moves_kv and p.heads * p.batch <= p.root_slots:
+            group = host.tiles.reshape(p.batch, p.kv_heads, -1)[0, self.kv_heads[0]]
+            group[: len(group) if is_heavy else pick.randint(1, len(group))] = self.watched
+
+    def _store(self) -> Script[None]:
+        p, fmt, pick = self.params, self.params.operand_format, self.pick
+        first_block, skipped = divmod(self.first, p.block_tokens)
+        tokens, group = self.length - self.first, p.heads // p.kv_heads
+        made = [
+            awkward_tensors(p, group, tokens, pick, self.rng) for _ in range(p.batch * p.kv_heads)
+        ]
+        q, k, v = (
+            to_bits(fmt, np.reshape(each, (p.batch, p.kv_heads, -1, p.head_dim)))
+            for each in zip(*made, strict=True)
+        )
+        for tensor in (q, k, v):
+            if pick.random() < 0.3:
+                tensor.flat[pick.randrange(tensor.size)] = fmt.nan
+        shared = max(0, prefix_tokens(p) - self.first)
+        k[1:, :, :shared], v[1:, :, :shared] = k[0, :, :shared], v[0, :, :shared]
+        self.q, self.k, self.v = q, k, v
+
+        earlier = (np.pad(t[:, :, :-1], [(0, 0), (0, 0), (skipped, 0), (0, 0)]) for t in (k, v))
+        self.session.preload(self.layer, *earlier, first_block)
+        yield from self.session.append(self.layer, self.length - 1, k[:, :, -1], v[:, :, -1])
+
+    def _attend(self, window: int) -> Script[None]:
+        p, fmt = self.params, self.params.operand_format
+        queries = self.q.reshape(p.batch, p.heads, p.head_dim)
+        output = yield from self.session.attend(self.layer, self.length, window, queries)
+        for stream, kv_head in itertools.product(range(p.batch), self.kv_heads):
+            k, v = (
+                stored_values(p, store(p, fmt, t[stream, kv_head, None, -window:]))
+                for t in (self.k, self.v)
+            )
+            exact = exact_attention(to_floats(fmt, self.q[stream, kv_head]).astype(float), k, v)
+            got = output[stream].reshape(p.kv_heads, -1, p.head_dim)[kv_head]
+            spoilt = np.isnan(exact).any(axis=1)
+            error = abs(got - exact)[~spoilt].max(initial=0)
+            if not (np.isnan(got[spoilt]).all() and error <= BOUND * np.nanmax(abs(v), initial=0)):
+                raise BenchError(f"attention over {window} tokens is {error:.3g} from float64")
+        self.counts["heads_checked"] += p.batch * len(self.kv_heads) * p.heads // p.kv_heads
+
+    def _swap(self, tokens: range) -> Script[None]:
+        """The window's last block with one elsewhere. Only ``tokens`` are copied, to save time."""
+        p, host, swapper = self.params, self.session.host, self.session.machine.swapper
+        blocks = [
+            host.block(host.owner(0, segment * p.block_tokens), self.layer, segment)
+            for segment in ((self.length - 1) // p.block_tokens, *range(p.segments))
+        ]
+        if others := [block for block in blocks if host.home(block) != host.home(blocks[0])]:
+            loads = swapper.loads + swapper.latest
+            pair = [blocks[0], min(others, key=lambda block: loads[host.home(block)])]
+            a, b = sorted(pair, key=lambda block: -loads[host.home(block)])
+            a, b = (b, a) if self.counts["swaps"] > 4 * self.counts["swaps_refused"] else (a, b)
+            swapped = yield from self.session.try_swap(
+                Swap(a, host.home(a), b, host.home(b)), tokens
+            )
+            self.counts["swaps" if swapped else "swaps_refused"] += 1

@@ -1,36 +1,34 @@
 """The bench of ``fabric``: a decode step's fetches, against memories that stall and repeat."""
 
-import hashlib
 import itertools
 import random
-from collections import Counter, deque
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
-from kvloom.model.meshkv.fabric import Fabric, FabricInputs, FabricOutputs, new_fabric, step_fabric
-from kvloom.model.meshkv.placement import head_table, home_table
+from kvloom.model.meshkv.fabric import FabricInputs, FabricOutputs, new_fabric, step_fabric
+from kvloom.model.meshkv.placement import head_table
 from kvloom.model.meshkv.tasks import Task, chunk_addresses, plan_rounds, readers
 from kvloom.model.noc.mesh import flit_hops, is_empty
-from kvloom.model.records import column, split_rows
+from kvloom.model.records import column, ints, split_rows, table
 from kvloom.sim.bench import Bench, BenchError, PortBench
+from kvloom.sim.benches import fabric_tiles
+from kvloom.sim.benches.chance import Dice
+from kvloom.sim.benches.fabric_tiles import Client, Memory, Probes, Tally, Tiles
 from kvloom.sim.benches.links import LinkProbes, rows, tile_name
-from kvloom.sim.benches.packets import Weather
 from kvloom.sim.frame import Frame, Wire
+from kvloom.sim.harness.packing import Rows
 from kvloom.spec.fabric import KV_DATA, KV_FETCH, FabricParams
-from kvloom.spec.fields import Fields, bits_for, unpack, width_of
+from kvloom.spec.fields import Fields, bits_for, pack, unpack, width_of
 
 HEADS_AT_ONCE = 4
-MOSTLY = (0.1, 0.6, 0.9, 1.0, 1.0, 1.0)
-SELDOM = (0.0, 0.0, 0.0, 0.05, 0.3)
+_SHORT_ROUND_WORDS = 256
 _INPUTS = (*(FabricInputs.dtype.names or ()), "memory_data_word")
 _OUTPUTS = (*(FabricOutputs.dtype.names or ()), "response_word")
 
-
-def stored_word(params: FabricParams, address: int, index: int) -> bytes:
-    """The cache's contents: noise that follows from the place, so that no copy is needed."""
-    place = (address << 8 | index).to_bytes(16, "little")
-    return hashlib.blake2b(place, digest_size=params.payload_bits // 8).digest()
+Round = Mapping[int, tuple[Sequence[int], int]]
+"""For each tile, the chunks that it asks for, and how many tiles it says will ask for each."""
 
 
 def decoded_flit(params: FabricParams) -> Fields:
@@ -40,77 +38,17 @@ def decoded_flit(params: FabricParams) -> Fields:
     return (payload, kind, index, *params.address_fields, job, *header)
 
 
-class Memory:
-    """A tile's share of the cache. It knows which blocks belong here."""
-
-    def __init__(
-        self, params: FabricParams, rng: random.Random, node: int, homes: np.ndarray
-    ) -> None:
-        self.params, self.node, self.homes = params, node, homes
-        self.accepts, self.answers = Weather(rng, MOSTLY), Weather(rng, MOSTLY)
-        self.reads: deque[tuple[int, int]] = deque()
-        self.index, self.word = 0, b""
-
-    def offer(self, now: int) -> bytes:
-        """The next word, which stays until it is taken, or nothing."""
-        if not self.word and self.reads and self.reads[0][0] <= now and self.answers:
-            self.word = stored_word(self.params, self.reads[0][1], self.index)
-        return self.word
-
-    def word_taken(self) -> None:
-        self.word, self.index = b"", (self.index + 1) % self.params.chunk_size
-        if not self.index:
-            self.reads.popleft()
-
-    def read(self, now: int, address: int) -> None:
-        block = unpack(self.params.address_fields, address)
-        if self.homes[block["layer"], block["segment"]] != self.node:
-            raise BenchError(f"tile {self.node} read {block}, which it does not hold")
-        self.reads.append((now + self.params.memory_latency, address))
-
-
-class Client:
-    """Asks for a task's chunks, and checks that each word comes once, whole and in order."""
-
-    def __init__(self, params: FabricParams, rng: random.Random) -> None:
-        self.params = params
-        self.asks, self.takes = Weather(rng, MOSTLY), Weather(rng, MOSTLY)
-        self.requests: Iterator[int] = iter(())
-        self.next: int | None = None
-        self.offering, self.group, self.index = False, 0, 0
-        self.awaited: deque[int] = deque()
-
-    @property
-    def idle(self) -> bool:
-        return self.next is None and not self.awaited
-
-    def begin(self, requests: Iterator[int], group: int) -> None:
-        self.requests, self.next, self.group = requests, next(requests), group
-
-    def offer(self) -> bool:
-        self.offering = self.offering or (self.next is not None and bool(self.asks))
-        return self.offering
-
-    def request_taken(self) -> None:
-        assert self.next is not None
-        self.awaited.append(self.next)
-        self.offering, self.next = False, next(self.requests, None)
-
-    def check(self, address: int, index: int, word: bytes) -> None:
-        if not self.awaited or (address, index) != (self.awaited[0], self.index):
-            raise BenchError(f"word {index} of chunk {address:#x} came twice, early or unasked")
-        if word != stored_word(self.params, address, index):
-            raise BenchError(f"word {index} of chunk {address:#x} is not what its home holds")
-        self.index = (index + 1) % self.params.chunk_size
-        if not self.index:
-            self.awaited.popleft()
-
-
 class FabricBench(PortBench):
-    """Walks a decode step layer by layer, with a barrier after each round of tasks."""
+    """Rounds of requests, with a barrier after each.
+
+    Given each layer's ``windows``, it walks a whole decode step. Otherwise it takes pieces of that
+    step in turn with *stampedes*, in which all tiles ask one home.
+    """
+
+    drives_reset = True
 
     def __init__(self, params: FabricParams, seed: int, windows: Sequence[int | None] = ()) -> None:
-        self.params, self.rng, self.homes = params, random.Random(seed), home_table(params)
+        self.params, self.rng = params, random.Random(seed)
         self.nodes = range(params.mesh.nodes)
         driven = [self._wire(node, port) for node in self.nodes for port in _INPUTS]
         shown = [self._wire(node, port) for node in self.nodes for port in _OUTPUTS]
@@ -120,6 +58,13 @@ class FabricBench(PortBench):
         self.driven = split_rows(FabricInputs, rows(self.inputs, driven, len(self.nodes)))
         self.shown = split_rows(FabricOutputs, rows(self.outputs, shown, len(self.nodes)))
 
+        self.schedule = self._decode_step() if windows else self._mixed_rounds()
+        self.aim_for(self._goals(stampedes=not windows))
+        self.reset_states = (
+            "fetches wait at a home",
+            "a chunk is being sent",
+            "words wait in a slot",
+        )
         tiles, windows = head_table(params), windows or [None] * params.layers
         plans = {
             window: plan_rounds(
@@ -128,11 +73,28 @@ class FabricBench(PortBench):
             for window in set(windows)
         }
         self.rounds = [(layer, tasks) for layer, w in enumerate(windows) for tasks in plans[w]]
-        self.schedule = itertools.cycle(self.rounds)
         self.patience = Bench.patience + 4 * (params.group_timeout + params.memory_latency)
         self.counts: Counter[str] = Counter()
-        self.fabric: Fabric | None = None
         self.offering = True
+        self._begin()
+
+    def _goals(self, *, stampedes: bool) -> dict[str, int]:
+        p, several = self.params, self.params.mesh.nodes > 1
+        merges, crowd = p.multicast and several, stampedes * p.mesh.nodes * p.slots
+        return {
+            "a response is stalled": True,
+            "a read of memory is stalled": True,
+            "a requester has no free slot": True,
+            "a router drops a duplicate": p.dedup,
+            "a requester discards a duplicate": stampedes,
+            "a request shares a slot": p.multicast and p.slots > 1 and stampedes,
+            "a fetch joins a job": merges and stampedes,
+            "a job is multicast": merges and stampedes,
+            "a job is behind its group": merges and p.slots > 1 and stampedes,
+            "a job times out": p.patience_cycles > p.hold_cycles and stampedes,
+            "a home has no free place": crowd >= 2 * p.job_places,
+            "a home's inbox is full": crowd >= 2 * (p.job_places + p.inbox_fetches),
+        }
 
     def _wire(self, node: int, port: str) -> Wire:
         p = self.params
@@ -165,71 +127,112 @@ class FabricBench(PortBench):
 
         return p.chunk_size * sum(chunks(task) for _, tasks in self.rounds for task in tasks)
 
+    def _round(self, layer: int, tasks: Sequence[Task], chunks: int | None = None) -> Round:
+        def each_head(task: Task) -> list[int]:
+            walk = itertools.islice(chunk_addresses(self.params, layer, task), chunks)
+            return [chunk for chunk in walk for _ in task.heads]
+
+        return {task.tile: (each_head(task), task.group) for task in tasks}
+
+    def _decode_step(self) -> Iterator[Round]:
+        for layer, tasks in itertools.cycle(self.rounds):
+            yield self._round(layer, tasks)
+
+    def _mixed_rounds(self) -> Iterator[Round]:
+        p, rng = self.params, self.rng
+        for turn in itertools.count():
+            yield stampede(p, rng, misstated=turn % 3 == 0)
+            yield self._round(*rng.choice(self.rounds), max(2, _SHORT_ROUND_WORDS // p.chunk_size))
+
+    def _begin(self) -> None:
+        nodes, links = len(self.nodes), self.links
+        self.fabric, self.words_before = new_fabric(self.params), self.progress
+        self.tiles = Tiles(
+            dice=Dice(count=self.rng.getrandbits(60)),
+            tally=Tally(latency=self.params.memory_latency),
+            clients=table(Client(), nodes),
+            wanted=ints(nodes, 1),
+            memories=table(Memory(), nodes),
+            driven=self.driven,
+            shown=self.shown,
+        )
+        words = (frame.words.view(np.int64) for frame in (self.inputs, self.outputs))
+        self.probes = Probes(links.rows, links.row_of, links.wiring, *words)
+
     def reset(self) -> None:
         self._tally()
-        self.fabric, self.now = new_fabric(self.params), 0
-        self.clients = [Client(self.params, self.rng) for _ in self.nodes]
-        self.memories = [Memory(self.params, self.rng, node, self.homes) for node in self.nodes]
-        self.repeats = Weather(self.rng, SELDOM)
+        self._begin()
+
+    def _offer(self) -> None:
+        self._require_no_finding()
+        if not self.offering or fabric_tiles.has_clients(self.tiles):
+            return
+        work = next(self.schedule)
+        wanted = ints(len(self.nodes), 1 + max(len(chunks) for chunks, _ in work.values()))
+        for node in self.nodes:
+            (chunks, group), client = work.get(node, ((), 0)), self.tiles.clients[node]
+            wanted[node, : len(chunks)] = chunks
+            client.count, client.group, client.asked, client.answered = len(chunks), group, 0, 0
+        self.tiles = self.tiles._replace(wanted=wanted)
+
+    def step_many(self, inputs: Rows, outputs: Rows) -> int:
+        self._offer()
+        words = inputs.view(np.int64), outputs.view(np.int64)
+        cycles = fabric_tiles.run_cycles(self.tiles, self.fabric, self.probes, *words)
+        self.progress = self.words_before + int(self.tiles.tally.words)
+        return cycles
 
     def drive(self) -> None:
-        if self.offering and all(client.idle for client in self.clients):
-            layer, tasks = next(self.schedule)
-            for task in tasks:
-                chunks = chunk_addresses(self.params, layer, task)
-                for_each_head = (chunk for chunk in chunks for _ in range(len(task.heads)))
-                self.clients[task.tile].begin(iter(list(for_each_head)), task.group)
-
-        blank, words, driven = bytes(self.params.payload_bits // 8), [], []
-        for client, memory in zip(self.clients, self.memories, strict=True):
-            word = memory.offer(self.now)
-            words.append(word or blank)
-            request = client.offer(), client.next or 0, client.group
-            stalls = bool(client.takes), bool(memory.accepts)
-            driven.append((*request, *stalls, bool(word), bool(word and self.repeats)))
-        np.asarray(self.driven.records)[:] = driven
-        self.driven.words[:] = np.frombuffer(b"".join(words), np.int64).reshape(len(words), -1)
+        self._offer()
+        fabric_tiles.drive(self.tiles)
 
     def predict(self) -> None:
-        assert self.fabric is not None
         self.links.show(self.fabric.net)
         step_fabric(self.fabric, self.driven, self.shown)
 
     def observe(self) -> None:
-        given, out = self.driven.records, self.shown.records
+        fabric_tiles.observe(self.tiles, self.fabric)
+        self.progress = self.words_before + int(self.tiles.tally.words)
+        self._require_no_finding()
 
-        def passing(into: object, out_of: object) -> list[int]:
-            """The tiles at which an input and an output are both high."""
-            return (column(given, into) & column(out, out_of)).nonzero()[0].tolist()
+    def _require_no_finding(self) -> None:
+        found = self.tiles.tally
+        if not found.finding:
+            return
+        word, block = (
+            f"word {found.index} of chunk {found.address:#x}",
+            unpack(self.params.address_fields, int(found.address)),
+        )
+        said = {
+            fabric_tiles.OUT_OF_TURN: f"{word} came twice, early or unasked",
+            fabric_tiles.WRONG_WORD: f"{word} is not what its home holds",
+            fabric_tiles.NOT_HELD: f"tile {found.node} read {block}, which it does not hold",
+        }
+        raise BenchError(said[int(found.finding)])
 
-        for node in passing(FabricInputs.request_valid, FabricOutputs.request_ready):
-            self.clients[node].request_taken()
-        addresses = column(out, FabricOutputs.response_address).tolist()
-        indices = column(out, FabricOutputs.response_index).tolist()
-        for node in passing(FabricInputs.response_ready, FabricOutputs.response_valid):
-            word = self.shown.words[node].tobytes()
-            self.clients[node].check(addresses[node], indices[node], word)
-            self.progress += 1
-        for node in passing(FabricInputs.memory_data_valid, FabricOutputs.memory_data_ready):
-            self.memories[node].word_taken()
-        for node in passing(FabricInputs.memory_read_ready, FabricOutputs.memory_read_valid):
-            self.memories[node].read(self.now, int(out[node].memory_read_address))
-        self.now += 1
+    def current_states(self) -> Iterator[str]:
+        homes, requesters = self.fabric.homes, self.fabric.requesters
+        conditions = (
+            any(home.jobs.promised for home in homes),
+            any(home.index for home in homes),
+            any(requester.unread > 1 for requester in requesters),
+        )
+        return itertools.compress(self.reset_states, conditions)
 
     def drain(self) -> None:
         self.offering = False
-        for client in self.clients:
-            client.requests = iter(())
+        for client in self.tiles.clients:
+            client.count = client.asked + client.offering
 
     @property
     def idle(self) -> bool:
-        assert self.fabric is not None
-        done = all(client.idle for client in self.clients)
-        return done and not any(m.reads for m in self.memories) and is_empty(self.fabric.net)
+        if fabric_tiles.has_clients(self.tiles):
+            return False
+        reads = (column(self.tiles.memories, name) for name in (Memory.asked, Memory.served))
+        return np.array_equal(*reads) and is_empty(self.fabric.net)
 
     def _tally(self) -> None:
-        if (f := self.fabric) is None:
-            return
+        f, seen = self.fabric, self.tiles.tally
         hops = flit_hops(f.net)
         counts = {
             "fetches": sum(home.jobs.fetches for home in f.homes),
@@ -242,7 +245,37 @@ class FabricBench(PortBench):
             "kv_fetch_flit_hops": hops[KV_FETCH],
         }
         self.counts.update({name: int(count) for name, count in counts.items()})
+        self.cover("a response is stalled", seen.responses_stalled)
+        self.cover("a read of memory is stalled", seen.reads_stalled)
+        self.cover("a requester has no free slot", seen.requesters_full)
+        self.cover("a home has no free place", seen.homes_full)
+        self.cover("a home's inbox is full", seen.inboxes_full)
+        self.cover("a router drops a duplicate", counts["duplicates_dropped_by_routers"])
+        self.cover("a requester discards a duplicate", counts["duplicates_discarded_by_tiles"])
+        self.cover("a request shares a slot", counts["requests_served_locally"])
+        self.cover("a fetch joins a job", counts["merged_fetches"])
+        self.cover("a job is multicast", counts["multicast_jobs"])
+        self.cover("a job is behind its group", sum(home.jobs.behind for home in f.homes))
+        self.cover("a job times out", sum(home.jobs.timed_out for home in f.homes))
 
     def finish(self) -> Mapping[str, int]:
+        self._require_no_finding()
         self._tally()
         return {"words_delivered": self.progress, **self.counts}
+
+
+def stampede(p: FabricParams, rng: random.Random, *, misstated: bool) -> Round:
+    """Every tile asks for a few chunks of one block. ``misstated`` groups never all come."""
+    limits = {"segment": p.segments, "layer": p.layers, "owner": p.batch + 1}
+    block = {name: rng.randrange(limit) for name, limit in limits.items()}
+
+    def chunk() -> int:
+        within = {"chunk": rng.randrange(p.chunks), "is_v": rng.getrandbits(1)}
+        return pack(p.address_fields, kv_head=rng.randrange(p.kv_heads), **within, **block)
+
+    def chunks() -> list[int]:
+        twice = chunk()
+        return [twice, twice, *(chunk() for _ in range(rng.randint(1, min(p.slots, 4))))]
+
+    groups = (1, 1, 1, min(2, p.mesh.nodes), p.mesh.nodes) if misstated else (1,)
+    return {node: (chunks(), rng.choice(groups)) for node in range(p.mesh.nodes)}

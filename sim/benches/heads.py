@@ -37,11 +37,11 @@ class Heads(NamedTuple):
     size: float
 
 
-def random_heads(
+def awkward_tensors(
     params: AttentionParams, heads: int, tokens: int, pick: random.Random, rng: np.random.Generator
-) -> Heads:
-    fmt, dim = params.operand_format, params.head_dim
-    q, k, v = (rng.normal(size=(count, dim)) for count in (heads, tokens, tokens))
+) -> tuple[NDArray[np.float64], ...]:
+    """``q``, ``k`` and ``v``, with scores from flat to steep and values of every size."""
+    q, k, v = (rng.normal(size=(count, params.head_dim)) for count in (heads, tokens, tokens))
     q *= [[pick.choice((0.01, 1, 1, 3, 10, 40))] for _ in range(heads)]
     if pick.random() < 0.4:  # Elements of many sizes, and zeros, side by side.
         for array in (q, k, v):
@@ -51,8 +51,15 @@ def random_heads(
     if pick.random() < 0.3:  # Sums that grow, and so outgrow a part's digits.
         q, v = q * 0.01, v + pick.choice((-3, 3))
     v = v.clip(-6, 6) * pick.choice((1, 1, *_VALUE_SIZES[params.kv_format]))
+    return q, k, v
 
-    spoilt, fault = np.zeros(heads, bool), pick.randrange(24)
+
+def random_heads(
+    params: AttentionParams, heads: int, tokens: int, pick: random.Random, rng: np.random.Generator
+) -> Heads:
+    fmt, dim = params.operand_format, params.head_dim
+    q, k, v = awkward_tensors(params, heads, tokens, pick, rng)
+    spoilt, fault = np.zeros(heads, bool), pick.randrange(16)
     if fault == 0:  # One head's product is out of range.
         q[:, 0], k[:, 0] = 0, 0
         q[0, 0], k[rng.integers(tokens), 0], spoilt[0] = 2e4, -400, True

@@ -5,19 +5,24 @@ The smaller two watch one tile of it, so that their stimulus is real traffic.
 
 from abc import abstractmethod
 from collections import Counter
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from kvloom.model.meshkv.accelerator import run_until
 from kvloom.model.meshkv.host_ports import HostPort
+from kvloom.model.meshkv.machine import Machine
 from kvloom.model.meshkv.memory import MemoryPort
+from kvloom.model.meshkv.pad import awaits_words
 from kvloom.model.meshkv.report import read_activity, read_counts
 from kvloom.model.meshkv.session import Script, Session
+from kvloom.model.meshkv.tile import Tile, new_tile
 from kvloom.model.records import column
 from kvloom.sim.bench import Bench, BenchError
-from kvloom.sim.benches.episodes import random_episodes
+from kvloom.sim.benches.directed import directed_machine
+from kvloom.sim.benches.episodes import Episodes
 from kvloom.spec.accelerator import AcceleratorParams
 
 Job = Callable[[Session], Script[Any]]
@@ -37,24 +42,67 @@ class MachineBench(Bench):
 
     Attributes:
         result: What the job returned.
+        node, tile: The tile that is watched, which changes with each reset.
     """
+
+    drives_reset = True
 
     def __init__(self, params: AcceleratorParams, seed: int, job: Job | None = None) -> None:
         self.params, self.job, self.rng = params, job, np.random.default_rng(seed)
         self.patience = Bench.patience + 4 * (params.group_timeout + params.memory_latency)
         self.counts: Counter[str] = Counter()
-        self.offering, self.resets = True, 0
+        self.offering = True
         self.result: Any = None
+        if not job:
+            self.aim_for(self.goals())
+            self.reset_states = tuple(self.tile_states(new_tile(params, 0)))
 
     def reset(self) -> None:
-        self.session = session = Session(self.params, payloads=True)
-        self.script = (
-            self.job(session)
-            if self.job
-            else random_episodes(session, self.rng, self.counts, lambda: self.offering)
-        )
-        self.finished, self.resets = False, self.resets + 1
+        p = self.params
+        self.session = session = Session(p, payloads=True)
+        self.node = int(self.rng.choice(np.union1d(session.host.tiles, session.host.homes)))
+        self.tile = session.machine.tiles[self.node]
+        episodes = Episodes(session, int(self.rng.integers(1 << 62)), self.node, self.counts)
+        self.script = self.job(session) if self.job else episodes.run(lambda: self.offering)
+        self.finished = False
+        vars(self).pop("directed", None)
         self._go_on()
+
+    @cached_property
+    def directed(self) -> Machine:
+        """The twin behind ``predict``, which no episode disturbs."""
+        return directed_machine(self.params)
+
+    def goals(self) -> dict[str, Any]:
+        p = self.params
+        shares = p.multicast and p.heads > p.kv_heads and p.contexts > 1
+        return {
+            "several heads share a task": shares and p.heads * p.batch <= p.root_slots,
+            "a task starts inside a chunk": p.chunk_tokens > 1,
+            "a task ends inside a chunk": p.chunk_tokens > 1,
+            "a task spans blocks": p.segments > 1,
+            "a word waits for the MAC array": True,
+            "a block is copied": p.swaps > 0 and p.mesh.nodes > 1 and p.segments > 1,
+            "a duplicate is discarded": p.moves_kv,
+        }
+
+    def cover_tile(self, tile: Tile, now: int) -> None:
+        pad, task, last_word = tile.pad, tile.pad.task, self.params.element_words - 1
+        if pad.active:
+            self.cover("a block is copied", task.copies)
+            self.cover("several heads share a task", task.last_context > 0)
+            self.cover("a task starts inside a chunk", task.first_index > 0)
+            self.cover("a task ends inside a chunk", task.last_index < last_word)
+            self.cover("a task spans blocks", task.first_segment < task.last_segment)
+            self.cover("a word waits for the MAC array", pad.sieve.taken_at > now)
+        if pad.done:
+            self.cover("a duplicate is discarded", pad.requester.discarded > 0)
+
+    def tile_states(self, tile: Tile) -> dict[str, Any]:
+        return {"words are awaited": awaits_words(tile.pad), "a part is due": tile.pad.flushed}
+
+    def current_states(self) -> Iterator[str]:
+        return (state for state, holds in self.tile_states(self.tile).items() if holds)
 
     def _go_on(self) -> None:
         try:
@@ -77,15 +125,17 @@ class MachineBench(Bench):
     def step(self) -> None:
         now = self.session.now
         self._stall(now)
-        self.show(now)
+        self.show(self.session.machine, now)
+        if self.cover_goals:
+            self.cover_tile(self.tile, now)
         settled = run_until(self.session.machine, now + 1)
         self.progress += self.session.activity > now
         if settled and not self.finished:
             self._go_on()
 
     @abstractmethod
-    def show(self, now: int) -> None:
-        """Read the twin's ports before its clock edge."""
+    def show(self, m: Machine, now: int) -> None:
+        """Fill both frames from the twin's ports, before its clock edge."""
 
     def drain(self) -> None:
         self.offering = False

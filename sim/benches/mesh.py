@@ -2,9 +2,11 @@
 
 import random
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from itertools import compress
 
 from kvloom.model.noc.mesh import is_empty, new_network
+from kvloom.model.noc.router import back_pressure
 from kvloom.model.noc.wires import step_tiles
 from kvloom.sim.bench import Bench, BenchError
 from kvloom.sim.benches.links import LinkProbes, port_wires, rows, tile_name
@@ -17,6 +19,9 @@ SINK_CHANCES = (0.0, 0.3, 0.8, 1.0, 1.0)
 
 
 class MeshBench(Bench):
+    drives_reset, reset_count = True, 4
+    reset_states = ("flits are on their way", "a worm is part-way in")
+
     def __init__(self, params: MeshParams, seed: int) -> None:
         self.params, self.rng = params, random.Random(seed)
         self.nodes, fields = range(params.mesh.nodes), params.flit_fields
@@ -34,12 +39,26 @@ class MeshBench(Bench):
         self.dropped = rows(self.outputs, dropped, 1)[0]
         self.counts: Counter[str] = Counter()
         self.offering = True
+        self.aim_for(
+            {
+                "a flit is multicast": 8 * (len(self.nodes) > 1),
+                "a worm arrives": 4,
+                "a flit crosses the whole mesh": True,
+                "a tile's offer is stalled": 8,
+                "a link runs out of credits": 8 * (len(self.nodes) > 1),
+                "a duplicate is dropped": 4 * params.dedup,
+            }
+        )
 
     def reset(self) -> None:
         self.net, self.board = new_network(self.params), Scoreboard()
         p, rng = self.params, self.rng
         self.sources = [PacketSource(p, rng, self.nodes, Tags(p, rng)) for _ in self.nodes]
         self.sinks = [[Weather(self.rng, SINK_CHANCES) for _ in range(VNS)] for _ in self.nodes]
+
+    def predict(self) -> None:
+        self.links.show(self.net)
+        step_tiles(self.net, self.links.wiring, self.driven, self.shown, self.dropped)
 
     def step(self) -> None:
         offers = [source.offer(self.offering) for source in self.sources]
@@ -48,8 +67,7 @@ class MeshBench(Bench):
             self.inputs[f"tile{node}_eject_ready"] = bool(sinks[0]) | bool(sinks[1]) << 1
             if flit:
                 self.inputs[f"tile{node}_inject_flit"] = flit.bits(self.params)
-        self.links.show(self.net)
-        step_tiles(self.net, self.links.wiring, self.driven, self.shown, self.dropped)
+        self.predict()
 
         for node, (flit, (valid, ready)) in enumerate(
             zip(offers, self.shown[:, :2].tolist(), strict=True)
@@ -65,7 +83,16 @@ class MeshBench(Bench):
                 self.board.left_by(node, arrived)
                 self.board.received(node, arrived)
                 self.progress += 1
+                self.cover("a worm arrives", not arrived.tail)
+                corners = {node, self.board.source_of[arrived.payload]} == {0, self.nodes[-1]}
+                self.cover("a flit crosses the whole mesh", corners)
         self.counts["duplicates_dropped"] += int(self.dropped.sum())
+        watched = self.net.routers[self.net.state.now % len(self.nodes)]
+        self.cover("a link runs out of credits", back_pressure(watched, 1)[1])
+
+    def current_states(self) -> Iterator[str]:
+        in_worm = any(router.in_packet for router in self.net.routers)
+        return compress(self.reset_states, (not is_empty(self.net), in_worm))
 
     def drain(self) -> None:
         self.offering = False
@@ -77,4 +104,7 @@ class MeshBench(Bench):
     def finish(self) -> Mapping[str, int]:
         if self.board.waiting:
             raise BenchError(f"{self.board.waiting} flits never arrived")
+        self.cover("a flit is multicast", self.counts["multicast"])
+        self.cover("a tile's offer is stalled", self.counts["stalled_offers"])
+        self.cover("a duplicate is dropped", self.counts["duplicates_dropped"])
         return {"delivered": self.progress, **self.counts}

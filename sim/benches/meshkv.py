@@ -1,6 +1,12 @@
 """The bench of ``meshkv``: every port and every link of the whole accelerator."""
 
+from typing import Any
+
+from kvloom.model.meshkv.accelerator import run_until
+from kvloom.model.meshkv.machine import Machine
+from kvloom.model.meshkv.tile import Tile
 from kvloom.model.records import split_rows
+from kvloom.sim.benches.directed import follow_hosts, follow_memory
 from kvloom.sim.benches.links import LinkProbes, rows, tile_name
 from kvloom.sim.benches.machine import Job, MachineBench
 from kvloom.sim.benches.ports import (
@@ -40,8 +46,32 @@ class MeshkvBench(MachineBench):
         self.to_host = split_rows(ToHost, rows(self.outputs, to_host, width))
         self.swap = rows(self.inputs, swap, 1)[0]
 
-    def show(self, now: int) -> None:
-        m = self.session.machine
+    def goals(self) -> dict[str, Any]:
+        return super().goals() | {"a result is stalled": True, "a command is held back": True}
+
+    def cover_tile(self, tile: Tile, now: int) -> None:
+        """Every tile in turn, and the host's ports."""
+        tiles, given, out = self.session.machine.tiles, self.from_host.records, self.to_host.records
+        super().cover_tile(tile, now)
+        super().cover_tile(tiles[now % len(tiles)], now)
+        x = now % len(given)
+        self.cover("a result is stalled", out[x].result_valid > given[x].result_ready)
+        self.cover("a command is held back", given[x].command_valid > out[x].command_ready)
+
+    def tile_states(self, tile: Tile) -> dict[str, Any]:
+        return super().tile_states(tile) | {"a token is being stored": tile.store_awake}
+
+    def predict(self) -> None:
+        m, swap = self.directed, self.directed.swap
+        for node, given in enumerate(self.from_memory.records):
+            follow_memory(m, self.params, node, given, self.from_memory.words[node])
+        follow_hosts(m, self.from_host)
+        new = swap.proposal
+        swap.propose, new.block_a, new.tile_a, new.block_b, new.tile_b, swap.commit = self.swap
+        self.show(m, now := int(m.net.state.now))
+        run_until(m, now + 1)
+
+    def show(self, m: Machine, now: int) -> None:
         self.links.show(m.net)
         show_memory_ports(
             m.tiles, m.tile_rams, m.memories, m.setup, now, 0, self.from_memory, self.to_memory

@@ -3,6 +3,8 @@
 import random
 from collections import deque
 from collections.abc import Iterable, Iterator, Mapping
+from itertools import compress
+from types import MappingProxyType
 from typing import Any, NamedTuple
 
 from kvloom.model.pim.scheduler import ClockedScheduler, Decision, Events
@@ -10,6 +12,12 @@ from kvloom.sim.bench import Bench, BenchError
 from kvloom.sim.frame import Frame, Wire
 from kvloom.spec.errors import InputError
 from kvloom.spec.pim.scheduler import REGISTER_BITS, Register, SchedulerParams, Target
+
+_POINTS = (
+    *(f"the target becomes {target.name}" for target in Target),
+    *("the load equals α", "a request finishes", "all inputs come at once"),
+    "the count leaves its range",
+)
 
 
 class DecodeStep(NamedTuple):
@@ -96,18 +104,34 @@ class _Host(Bench):
         if events.admitted:
             pins["admit_count"] = events.admitted
 
+        rlp = self.twin.rlp
+        self.predict()
+        if self.outputs["decision_valid"]:
+            decision, expected = self.decisions[-1], self.expected.popleft()
+            if expected not in (None, (decision.target, decision.load)):
+                raise BenchError(f"{decision} should have the target and load {expected}")
+            self.cover(f"the target becomes {decision.target.name}", decision.changed)
+        self.cover("the load equals α", events.decide and rlp * self.twin.tlp == self.twin.alpha)
+        self.cover("a request finishes", self.twin.rlp < rlp)
+        self.cover("all inputs come at once", all(events))
+        self.cover("the count leaves its range", self.twin.error > self.outputs["error"])
+        self._next = next(self._script, None)
+
+    def predict(self) -> None:
+        pins = self.inputs
+        events = Events(
+            write=(pins["write_register"], pins["write_value"]) if pins["write_valid"] else None,
+            admitted=pins["admit_count"] * pins["admit_valid"],
+            token=(pins["token_id"], bool(pins["token_last"])) if pins["token_valid"] else None,
+            decide=bool(pins["decide"]),
+        )
         self.outputs["error"] = self.twin.error
         decision = self.twin.tick(events)
         self.outputs["decision_valid"] = decision is not None
-        if decision is not None:
-            self.decisions.append(decision)
-            expected = self.expected.popleft()
-            if expected not in (None, (decision.target, decision.load)):
-                raise BenchError(f"{decision} should have the target and load {expected}")
+        self.decisions += [] if decision is None else [decision]
         held = self.decisions[-1] if self.decisions else Decision(Target.PIM, False, 0, 0)
         for name, value in held._asdict().items():
             self.outputs[f"decision_{name}"] = value
-        self._next = next(self._script, None)
 
     def drain(self) -> None:
         self.offering = False
@@ -146,6 +170,12 @@ class ReplayBench(_Host):
 
 class SchedulerBench(_Host):
     """Batches that fill and drain around α, between spells of all inputs at once and at random."""
+
+    drives_reset, reset_states = True, ("a decision is on its way", "the error is set")
+    cover_goals = MappingProxyType(dict.fromkeys(_POINTS, 1))
+
+    def current_states(self) -> Iterator[str]:
+        return compress(self.reset_states, (self.expected, self.twin.error))
 
     def script(self) -> Iterator[Events]:
         rng, p = self.random, self.params

@@ -3,21 +3,23 @@
 import random
 from collections import Counter, deque
 from collections.abc import Iterator, Mapping
+from itertools import compress
 from typing import Any
 
 import numpy as np
 
 from kvloom.model.fp.arrays import float_type, to_bits, to_floats
 from kvloom.model.pim.bank import Bank, BankInputs
-from kvloom.model.pim.records import Bits, Command, pack_lanes
+from kvloom.model.pim.records import Bits, Command, pack_lanes, unpack_lanes
 from kvloom.sim.bench import Bench, BenchError
 from kvloom.sim.benches.pim_drills import drill
-from kvloom.sim.frame import Frame, Wire
+from kvloom.sim.frame import Frame, Wire, require_below
 from kvloom.spec.fields import bits_for
 from kvloom.spec.fp import FP16
 from kvloom.spec.pim.bank import MAC_SPACING, BankParams
 from kvloom.spec.pim.commands import Kind
 
+_MODES = ("tree", "accumulate")
 _RANDOM_CYCLES, _ROUND_CYCLES = 150, 440  # A drill takes up to 272 cycles of each round.
 _CORNERS = np.array([0, 1, 0x03FF, 0x0400, FP16.one, 0x7BFF, FP16.infinity, FP16.nan], np.uint16)
 _MAC_FIELDS = (
@@ -49,8 +51,35 @@ def _inputs(p: BankParams) -> Frame:
     )
 
 
+def _given(p: BankParams, pins: Frame) -> BankInputs:
+    def word(port: str) -> Bits:
+        return unpack_lanes(pins[f"{port}_data"], p.lanes, FP16.width)
+
+    fill = activate = mac = write = unload = None
+    if pins["fill_valid"]:
+        fill = pins["fill_address"], word("fill")
+    if pins["activate_valid"]:
+        activate = require_below("activate_row", pins["activate_row"], p.rows)
+    if pins["mac_valid"]:
+        limits = {"fpus": p.fpus + 1, "column": p.unit_columns, "lane": p.lanes}
+        for name, limit in (
+            limits | dict.fromkeys(("entry", "sum_word"), p.buffer_entries)
+        ).items():
+            require_below(f"mac_{name}", pins[f"mac_{name}"], limit)
+        kind = Kind.MACAB if pins["mac_read"] else Kind.MACLT
+        mac = Command(kind=kind, fpu=pins["mac_fpus"], **{n: pins[f"mac_{n}"] for n in _MAC_FIELDS})
+    if pins["write_valid"]:
+        write = pins["write_fpu"], pins["write_half"], pins["write_entry"], word("write")
+    if pins["unload_valid"]:
+        unload = pins["unload_fpu"], pins["unload_half"], pins["unload_word"]
+    return BankInputs(fill, activate, mac, write, unload)
+
+
 class BankBench(Bench):
     """Each word of sums is also worked out in NumPy's own floating point, and must be the same."""
+
+    drives_reset, reset_count = True, 12
+    reset_states = ("a MAC is in flight", "sums are leaving")
 
     def __init__(self, params: BankParams, seed: int) -> None:
         self.params = p = params
@@ -64,6 +93,17 @@ class BankBench(Bench):
         self.written: list[tuple[int, int]] = []
         self.counters = Counter[str]()
         self.offering = True
+        points = (
+            *(
+                f"{mode} mode {does}"
+                for mode in _MODES
+                for does in ("adds to a sum", "starts a sum")
+            ),
+            *("a latched column is used again", "a column is filled as it is read"),
+            *("a row is opened during a MAC", "sums leave during a MAC"),
+            *("a sum is subnormal", "a sum is infinite", "a sum is NaN", "a sum is minus zero"),
+        )
+        self.aim_for(dict.fromkeys(points, 1))
 
     def reset(self) -> None:
         self.twin.reset()
@@ -84,18 +124,42 @@ class BankBench(Bench):
         if given.unload is not None:
             self.expected.append(self.oracle[given.unload].astype(np.float64))
         if given.mac is not None:
-            self._predict(given.mac)
+            self._work_out(given.mac)
+            self._cover_mac(given, given.mac)
             self.counters["accumulate_macs" if given.mac.accumulate else "tree_macs"] += 1
-        sums = self.twin.tick(given)
-        self.outputs["sums_valid"] = sums is not None
-        if sums is not None:
-            self.outputs["sums_data"] = pack_lanes(sums, self.params.sum_format.width)
-            got, expected = to_floats(self.params.sum_format, sums), self.expected.popleft()
+        self.predict()
+        if self.outputs["sums_valid"]:
+            fmt = self.params.sum_format
+            sums = unpack_lanes(self.outputs["sums_data"], self.params.lanes, fmt.width)
+            got, expected = to_floats(fmt, sums), self.expected.popleft()
+            self.cover(
+                "a sum is subnormal", ((got != 0) & (abs(got) < 2.0 ** (1 - FP16.bias))).any()
+            )
+            self.cover("a sum is infinite", np.isinf(got).any())
+            self.cover("a sum is NaN", np.isnan(got).any())
+            self.cover("a sum is minus zero", (sums == fmt.sign_bit).any())
             if not np.array_equal(got, expected, equal_nan=True):
                 raise BenchError(f"the sums are {got}, and NumPy's are {expected}")
             self.counters["words"] += 1
             self.progress += 1
         self.cycle += 1
+
+    def predict(self) -> None:
+        sums = self.twin.tick(_given(self.params, self.inputs))
+        self.outputs["sums_valid"] = sums is not None
+        if sums is not None:
+            self.outputs["sums_data"] = pack_lanes(sums, self.params.sum_format.width)
+
+    def _cover_mac(self, given: BankInputs, c: Command) -> None:
+        read = self.twin.open_row * self.params.unit_columns + c.column
+        self.cover(f"{_MODES[c.accumulate]} mode {'starts' if c.clear else 'adds to'} a sum")
+        self.cover("a latched column is used again", c.kind == Kind.MACLT)
+        self.cover("a column is filled as it is read", given.fill and given.fill[0] == read)
+        self.cover("a row is opened during a MAC", given.activate is not None)
+        self.cover("sums leave during a MAC", given.unload is not None)
+
+    def current_states(self) -> Iterator[str]:
+        return compress(self.reset_states, (self.cycle < self.mac_from, self.expected))
 
     def _word(self) -> Bits:
         """Mostly like real data, since one infinity or NaN blinds a sum to all else."""
@@ -185,7 +249,7 @@ class BankBench(Bench):
         if given.unload is not None:
             pins["unload_fpu"], pins["unload_half"], pins["unload_word"] = given.unload
 
-    def _predict(self, c: Command) -> None:
+    def _work_out(self, c: Command) -> None:
         banks, real = self.twin.banks, self.oracle.dtype
         reads = c.kind == Kind.MACAB
         column = banks.array[0, self.twin.open_row, c.column] if reads else banks.latch[0]

@@ -2,7 +2,8 @@
 
 import random
 from collections import Counter, deque
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from itertools import compress
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,11 +14,11 @@ from kvloom.model.pim.checker import check_commands
 from kvloom.model.pim.layout import AttentionTensors, GemvTensors, Tensors, lay_out
 from kvloom.model.pim.mapping import Attention, Gemv, Kernel, columns_needed, divide_up
 from kvloom.model.pim.program import compile_kernel
-from kvloom.model.pim.records import Bits, Command, Records, Step, pack, pack_lanes
+from kvloom.model.pim.records import Bits, Command, Records, Step, pack, pack_lanes, unpack_lanes
 from kvloom.model.records import Table, column, select, table, table_of
 from kvloom.sim.bench import Bench, BenchError
 from kvloom.sim.frame import Frame, Wire
-from kvloom.spec.fields import bits_for, width_of
+from kvloom.spec.fields import bits_for, unpack, width_of
 from kvloom.spec.fp import FP16, FP32
 from kvloom.spec.pim.channel import ChannelParams
 from kvloom.spec.pim.commands import COLUMN_COMMAND, ROW_COMMAND, STEP, Kind
@@ -70,6 +71,9 @@ class ChannelBench(Bench):
         outcomes: One for each given kernel that has finished. A reset restarts the one under way.
     """
 
+    drives_reset = True
+    reset_states = ("the banks are being filled", "a row is open", "a result waits")
+
     def __init__(self, params: ChannelParams, seed: int, given: Iterable[Tensors] = ()) -> None:
         self.params = p = params
         self.random, self.values = random.Random(seed), np.random.default_rng(seed)
@@ -80,6 +84,14 @@ class ChannelBench(Bench):
         self.outcomes: list[Outcome] = []
         self.counters = Counter[str]()
         self.offering = True
+        moves = (f"{kind.name} is issued" for kind in Kind if kind not in (Kind.NONE, Kind.MACLT))
+        others = (
+            "a GEMV is right",
+            "an attention is right",
+            "a result is stalled",
+            "a step is stalled",
+        )
+        self.aim_for({} if self.given else dict.fromkeys((*moves, *others), 1))
         self.patience = 10_000 + 4 * (p.n_refi + p.mac_spacing)
         word = p.lanes * FP16.width
         widths = {"fill_unit": bits_for(p.units), "fill_address": bits_for(p.depth)}
@@ -100,7 +112,7 @@ class ChannelBench(Bench):
         self.twin.reset()
         self.work: _Work | None = None
         self.commands: list[tuple[int, ...]] = []
-        self.step_offered = self.operand_offered = False
+        self.step_offered = self.operand_offered = self.row_is_open = False
         self.refusing = 0
 
     def step(self) -> None:
@@ -128,8 +140,32 @@ class ChannelBench(Bench):
 
         seen = self.twin.tick(step, operand, not self.refusing, fill)
         self._show(seen)
+        for command in (seen.row_command, seen.column_command):
+            if command.kind:
+                self.commands.append(np.asarray(command).item())
+                self.cover(f"{Kind(command.kind).name} is issued")
+        if seen.row_command.kind:
+            self.row_is_open = seen.row_command.kind == Kind.ACTAB
+        self.cover("a result is stalled", seen.result is not None and self.refusing > 0)
+        self.cover("a step is stalled", len(step) and not seen.step_ready)
         if work is not None:
             self._advance(work, seen)
+
+    def predict(self) -> None:
+        pins, lanes = self.inputs, self.params.lanes
+        step = (
+            table(Step(**unpack(STEP, pins["step_payload"])), 1) if pins["step_valid"] else _NO_STEP
+        )
+        operand, data = (
+            unpack_lanes(pins[n], lanes, FP16.width) for n in ("operand_payload", "fill_data")
+        )
+        fill = (pins["fill_unit"], pins["fill_address"], data) if pins["fill_valid"] else None
+        ready = bool(pins["result_ready"])
+        self._show(self.twin.tick(step, operand if pins["operand_valid"] else None, ready, fill))
+
+    def current_states(self) -> Iterator[str]:
+        states = self.work and self.work.fills, self.row_is_open, self.outputs["result_valid"]
+        return compress(self.reset_states, states)
 
     def _offers(self, work: _Work) -> tuple[Table[Step], Bits | None]:
         """A stream holds its offer until it is taken."""
@@ -155,10 +191,7 @@ class ChannelBench(Bench):
             ("row_command", ROW_COMMAND, seen.row_command),
             ("column_command", COLUMN_COMMAND, seen.column_command),
         ):
-            pins[name] = 0
-            if command.kind:
-                pins[name] = pack(fields, command)
-                self.commands.append(np.asarray(command).item())
+            pins[name] = pack(fields, command) if command.kind else 0
 
     def _advance(self, work: _Work, seen: Outputs) -> None:
         if self.step_offered and seen.step_ready:
@@ -191,6 +224,7 @@ class ChannelBench(Bench):
                 f"{kernel} gives {answer[at]:g} where float64 gives {exact[at]:g}, "
                 f"and the bound is {bound[at]:g}; does a sum overflow {self.params.accumulation}?"
             )
+        self.cover("a GEMV is right" if isinstance(kernel, Gemv) else "an attention is right")
         if self.given:
             self.given.popleft()
             share = float((error / np.maximum(bound, np.finfo(float).tiny)).max())

@@ -2,15 +2,18 @@
 
 from collections import deque
 from collections.abc import Iterator
+from itertools import compress
 from typing import Any
 
 import numpy as np
 
 from kvloom.model.attention import reduce, reduce_math
-from kvloom.sim.benches.attention import VectorBench, Word, payload, stream_wires, words_of
-from kvloom.sim.frame import Frame, Wire
-from kvloom.spec.attention import AttentionParams
-from kvloom.spec.fields import pack
+from kvloom.model.bits import NEVER
+from kvloom.sim.benches.attention import VectorBench, Word, payload, stream_wires, word_of, words_of
+from kvloom.sim.frame import Frame, Wire, require_below
+from kvloom.spec.attention import ROOT_STEPS, AttentionParams
+from kvloom.spec.errors import InputError
+from kvloom.spec.fields import pack, unpack
 from kvloom.spec.fixed_point import LEVEL_BITS, PART_BITS, PART_HEADER
 
 ROOT_BOUND = 1e-5
@@ -19,11 +22,28 @@ ROOT_BOUND = 1e-5
 class ReduceBench(VectorBench):
     """Parts for several slots at once, in any order, with levels near and far apart."""
 
+    reset_states = (
+        "a part is arriving",
+        "a slot waits for more parts",
+        "a result is being divided",
+        "a result waits",
+    )
+
     def __init__(self, params: AttentionParams, seed: int) -> None:
         super().__init__(params, seed, "results", ROOT_BOUND)
+        self.heads = 0
         self.inputs = Frame([*stream_wires("part", params.root_part_fields), Wire("result_ready")])
         result = stream_wires("result", params.result_fields)
         self.outputs = Frame([Wire("part_ready"), *result, Wire("idle")])
+        points = (
+            "a slot is rescaled",
+            "a part is rescaled",
+            "one side is too small to keep",
+            "a head is NaN",
+            "a result is stalled",
+            "a part waits for a result",
+        )
+        self.aim_for(dict.fromkeys(points, 1) | {"several slots are open": params.root_slots > 1})
 
     def reset(self) -> None:
         self.timing = reduce.new_root_timing(self.params)
@@ -35,7 +55,7 @@ class ReduceBench(VectorBench):
 
     def _plan_heads(self) -> None:
         pick, slots = self.random, self.params.root_slots
-        self.load = pick.choice((1.0, 0.5))
+        self.load = pick.choice((1.0, 0.5, 0.5))
         chosen = pick.sample(range(slots), pick.randint(1, min(slots, 3)))
         parts = [part for slot in chosen for part in self._head(slot, pick.choice((1, 2, 3, 6)))]
         for part in pick.sample(parts, len(parts)):
@@ -53,7 +73,8 @@ class ReduceBench(VectorBench):
         shares, scales = (16.0 ** (each - sum_levels.max()) for each in (sum_levels, levels))
         total = shares @ sums
         self.wanted[slot] = (scales @ vectors / total, scales.max() * 2**PART_BITS / total)
-        if self.random.random() < 0.05:
+        self.heads += 1
+        if self.heads % 6 == 0:
             sums[rng.integers(parts)] = 0
             self.wanted[slot] = (np.full(params.head_dim, np.nan), 1)
         for n, vector in enumerate(vectors):
@@ -66,40 +87,75 @@ class ReduceBench(VectorBench):
                 for word in words
             ]
 
-    def step(self) -> None:
-        t, now, inputs, outputs = self.timing, self.now, self.inputs, self.outputs
-        if self.offering and self.idle:
-            self._plan_heads()
-        offered = bool(self.offers) and (self.held or self.random.random() < self.load)
-        inputs["part_valid"] = offered
-        inputs["part_payload"] = offered and payload(self.params.root_part_fields, **self.offers[0])
-        inputs["result_ready"] = self.random.random() < self.load
+    def predict(self) -> None:
+        p, t, now, inputs, outputs = self.params, self.timing, self.now, self.inputs, self.outputs
         outputs["part_ready"] = reduce.root_ready(t, now)
         outputs["result_valid"] = reduce.result_valid(t, now)
         outputs["idle"] = reduce.root_idle(t, now)
         if outputs["result_valid"]:
-            self._send_result()
-        self.held = offered and not outputs["part_ready"]
-        if offered and not self.held:
-            offer = self.offers.popleft()
-            reduce.take_root_word(t, now, offer["slot"], offer["parts"])
-            reduce_math.merge_word(self.math, 0, offer["slot"], offer["parts"], offer["word"])
-            self.counts["parts"] += offer["last"]
-            self.progress += 1
+            word, slot, last = word_of(0, p.payload_bits), t.result_slot, reduce.result_last(t)
+            reduce_math.result_word(self.math, 0, slot, t.result_index, word)
+            outputs["result_payload"] = payload(p.result_fields, slot=slot, word=word, last=last)
+            if inputs["result_ready"]:
+                reduce.take_result(t, now)
+        if inputs["part_valid"] and outputs["part_ready"]:
+            part = unpack(p.root_part_fields, inputs["part_payload"])
+            slot, parts = require_below("a part's slot", part["slot"], p.root_slots), part["parts"]
+            if not parts:
+                raise InputError("a part must count itself among its head's parts")
+            reduce.take_root_word(t, now, slot, parts)
+            reduce_math.merge_word(self.math, 0, slot, parts, word_of(part["word"], p.payload_bits))
         self.now += 1
 
-    def _send_result(self) -> None:
-        params, t = self.params, self.timing
-        word, slot = np.zeros(params.payload_bits // 64, np.int64), int(t.result_slot)
-        last = reduce.result_last(t)
-        reduce_math.result_word(self.math, 0, slot, t.result_index, word)
-        self.outputs["result_payload"] = payload(
-            params.result_fields, slot=slot, word=word, last=last
+    def step(self) -> None:
+        inputs, outputs = self.inputs, self.outputs
+        if self.offering and self.idle:
+            self._plan_heads()
+        self.make_noise()
+        inputs["part_valid"] = offered = bool(self.offers) and (
+            self.held or self.random.random() < self.load
         )
+        if offered:
+            inputs["part_payload"] = payload(self.params.root_part_fields, **self.offers[0])
+        inputs["result_ready"] = self.random.random() < 0.7
+        self.predict()
+
+        if outputs["result_valid"]:
+            self._receive_result()
+        self.held = offered and not outputs["part_ready"]
+        self.cover("a part waits for a result", self.held and outputs["result_valid"])
+        if offered and not self.held:
+            self.progress += 1
+            if self.offers.popleft()["last"]:
+                self._count_part()
+
+    def _count_part(self) -> None:
+        part = self.math.part[0]
+        self.counts["parts"] += 1
+        self.cover("several slots are open", self.timing.open_slots > 1)
+        if not part.fresh:
+            self.cover("a slot is rescaled", 0 < part.stored_steps < ROOT_STEPS)
+            self.cover("a part is rescaled", 0 < part.part_steps < ROOT_STEPS)
+            self.cover(
+                "one side is too small to keep", part.stored_steps + part.part_steps >= ROOT_STEPS
+            )
+
+    def _receive_result(self) -> None:
         if not self.inputs["result_ready"]:
+            self.cover("a result is stalled")
             return
-        reduce.take_result(t, self.now)
-        self.result.append(word)
-        if last:
-            self.check(slot, np.concatenate(self.result).view(np.float32))
+        result = unpack(self.params.result_fields, self.outputs["result_payload"])
+        self.result.append(word_of(result["word"], self.params.payload_bits))
+        if result["last"]:
+            self.check(result["slot"], np.concatenate(self.result).view(np.float32))
             self.result = []
+
+    def current_states(self) -> Iterator[str]:
+        t = self.timing
+        states = (
+            t.part_index,
+            t.merged.any(),
+            self.now < t.result_at < NEVER,
+            t.result_at <= self.now,
+        )
+        return compress(self.reset_states, states)

@@ -2,12 +2,13 @@
 
 import random
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from itertools import compress
 
 import numpy as np
 
 from kvloom.model.noc.mesh import is_empty, new_network
-from kvloom.model.noc.router import occupancy
+from kvloom.model.noc.router import askers, holds_flits, occupancy
 from kvloom.model.noc.wires import BACK, FLIT, VALID, drive_links, step_tiles
 from kvloom.sim.bench import Bench, BenchError
 from kvloom.sim.benches.links import LinkProbes, port_wires, rows
@@ -15,6 +16,7 @@ from kvloom.sim.benches.mesh import SINK_CHANCES
 from kvloom.sim.benches.packets import Flit, PacketSource, Scoreboard, Weather, members
 from kvloom.sim.benches.tags import Tags
 from kvloom.sim.frame import Frame, Wire
+from kvloom.spec.errors import InputError
 from kvloom.spec.fields import bits_for
 from kvloom.spec.noc import (
     EAST,
@@ -37,6 +39,14 @@ OUTGOING = ("eject", *(f"{side}_out" for side in PORT_NAMES[1:]))
 
 class RouterBench(Bench):
     """The twin is one router of a golden mesh whose links the bench has taken over."""
+
+    drives_reset, reset_count = True, 40
+    reset_states = (
+        "flits are queued",
+        "a worm holds an output",
+        "credits are out",
+        "a flit is staged",
+    )
 
     def __init__(self, params: MeshParams, seed: int) -> None:
         self.params, self.rng = params, random.Random(seed)
@@ -62,6 +72,7 @@ class RouterBench(Bench):
         self.dropped = np.zeros(params.mesh.nodes, np.int64)
         self.counts: Counter[str] = Counter()
         self.offering = True
+        self.aim_for(_goals(params))
 
     def reset(self) -> None:
         self.net, self.board = new_network(self.params), Scoreboard()
@@ -69,16 +80,21 @@ class RouterBench(Bench):
         self.owed = [[0] * VNS for _ in PORTS]
         self.sinks = [[Weather(self.rng, SINK_CHANCES) for _ in range(VNS)] for _ in PORTS]
         self.tags = [Tags(self.params, self.rng) for _ in PORTS]
-        self.node = 0
-        self._move(self.params.mesh.nodes // 2 + self.params.mesh.width // 2)
+        self.node, (width, height) = 0, self.params.mesh
+        self.tiles_driven[:] = 0
+        inner = (self.rng.randrange(1, side - 1) if side > 2 else 0 for side in (width, height))
+        self._move(next(inner) + width * next(inner))
 
-    def _move(self, node: int) -> None:
-        """Carry the empty router, arbiters and tag table included, to another place."""
-        mesh, tables = self.params.mesh, self.net.dedups.tables
-        node %= mesh.nodes
+    def _carry(self, node: int) -> None:
+        """Take the empty router, arbiters and tag table included, to another place."""
+        tables = self.net.dedups.tables
         self.net.routers[node], tables[node] = self.net.routers[self.node], tables[self.node]
         self.tiles_driven[:] = 0
-        self.node, self.stay = node, STAY_CYCLES
+        self.node = node
+
+    def _move(self, node: int) -> None:
+        mesh, self.stay = self.params.mesh, STAY_CYCLES
+        self._carry(node)
         self.beyond = [0] * len(PORTS)
         for dest in range(mesh.nodes):
             dx, dy = dest % mesh.width - node % mesh.width, dest // mesh.width - node // mesh.width
@@ -99,7 +115,8 @@ class RouterBench(Bench):
         self.stay -= 1
         self.inputs["y"], self.inputs["x"] = divmod(self.node, self.params.mesh.width)
         offers = [self._drive(port) for port in PORTS]
-        self._step_twin()
+        self._cover_queues()
+        self.predict()
         for port, flit in enumerate(offers):
             back = int(self.shown[port, BACK])
             if flit and (port != LOCAL or back >> flit.vn & 1):
@@ -131,7 +148,33 @@ class RouterBench(Bench):
             self.inputs[f"{INCOMING[port]}_flit"] = flit.bits(self.params)
         return flit
 
-    def _step_twin(self) -> None:
+    def _cover_queues(self) -> None:
+        router, port = self.net.routers[self.node], self.stay % len(PORTS)
+        self.cover(f"inputs contend for the {PORT_NAMES[port]} output", askers(router, port) > 1)
+        if port != LOCAL:
+            self.cover(f"the {PORT_NAMES[port]} input is full", 0 in self.credits[port])
+            self.cover(
+                f"the {PORT_NAMES[port]} output has no credit", self.params.depth in self.owed[port]
+            )
+        else:
+            table = self.net.dedups.tables[self.node]
+            self.cover("the local input is full", 0 in router.room)
+            self.cover("the tag table is full", table.young | table.old == (1 << table.entries) - 1)
+
+    def current_states(self) -> Iterator[str]:
+        router = self.net.routers[self.node]
+        staged = self.inputs["inject_valid"]
+        states = holds_flits(router), router.blocked.any(), any(map(any, self.owed)), staged
+        return compress(self.reset_states, states)
+
+    def predict(self) -> None:
+        (width, height), x, y = self.params.mesh, self.inputs["x"], self.inputs["y"]
+        if x + width * y != self.node:
+            if x >= width or y >= height or not is_empty(self.net):
+                raise InputError(
+                    f"x and y must lie in {self.params.mesh}, and hold still while flits pass"
+                )
+            self._carry(x + width * y)
         net, node, links = self.net, self.node, self.links
         links.show(net)
         links.around(node, np.empty_like(self.shown[1:]), self.shown[1:])
@@ -146,6 +189,10 @@ class RouterBench(Bench):
     def _receive(self, port: int, flit: Flit) -> None:
         self.progress += 1
         self.board.left_by(port, flit)
+        source = self.board.source_of.get(flit.payload, LOCAL)
+        self.cover(_turn(source, port))
+        self.cover("a worm passes", not flit.tail)
+        self.cover("a flit forks", flit.dests & ~self.beyond[port] & self.ahead[source] != 0)
         if port != LOCAL:
             self.owed[port][flit.vn] += 1
             if self.owed[port][flit.vn] > self.params.depth:
@@ -168,4 +215,23 @@ class RouterBench(Bench):
     def finish(self) -> Mapping[str, int]:
         if self.board.waiting:
             raise BenchError(f"{self.board.waiting} flits never left the router")
+        self.cover("a duplicate is dropped", self.counts["dropped"])
         return {"forwarded": self.progress, **self.counts}
+
+
+def _turn(into: int, out_of: int) -> str:
+    return f"a flit goes from {PORT_NAMES[into]} to {PORT_NAMES[out_of]}"
+
+
+def _goals(params: MeshParams) -> dict[str, int]:
+    """Only what some place in this mesh can have."""
+    mesh, goals = params.mesh, {"a worm passes": 8, "a duplicate is dropped": 4 * params.dedup}
+    goals |= {"a flit forks": 8 * (mesh.nodes > 1), "the tag table is full": params.dedup}
+    for node in range(mesh.nodes):
+        ports = [port for port in PORTS if neighbour(mesh, node, port) is not None]
+        for port in ports:
+            name = PORT_NAMES[port]
+            goals |= {_turn(port, out_of): 8 for out_of in TURNS[port] if out_of in ports}
+            goals |= {f"the {name} input is full": 1, f"inputs contend for the {name} output": 4}
+            goals[f"the {name} output has no credit"] = port != LOCAL
+    return goals

@@ -1,5 +1,6 @@
 """Compiling RTL and its wrapper for a simulator, cached by content."""
 
+import functools
 import os
 import re
 import shutil
@@ -27,10 +28,18 @@ _VERILATE = (
     *("--cc", "--exe", "--vpi", "--assert", "--no-timing", "--prefix", "Vtop", "-o", "simulator"),
     *("--timescale", "1ns/1ps", "--expand-limit", "4", "--error-limit", "100000"),
     *("--x-assign", "0", "--x-initial", "fast", "--output-split", "0", "-Wno-fatal"),
-    # Older Verilators cut off a string that VPI reads at this length.
-    *("-CFLAGS", "-DVL_VALUE_STRING_MAX_WORDS=65536"),
     *("-LDFLAGS", "-Lcocotb -lcocotbvpi_verilator -Wl,-rpath-link,cocotb"),
 )
+_TRACE = (
+    "--trace-fst",
+    "--trace-underscore",
+    "--trace-max-width",
+    "65536",
+    "--trace-max-array",
+    "0",
+)
+_COVER = ("--coverage-line", "--coverage-toggle", "--coverage-underscore")
+_ROWS = Path(__file__).with_name("rows.cpp")
 _MISFIT = re.compile(
     r"%Error|PINNOTFOUND|PINMISSING|WIDTH|ASSIGNIN|error:|expects \d+ bit|dangling input|coerced"
 )
@@ -49,9 +58,10 @@ class Rtl:
 
 @dataclass(frozen=True)
 class Build:
-    """``absent`` lists the probes that the RTL turned out not to have."""
+    """``direct`` is the wrapper's, and ``absent`` the probes that the RTL turned out to lack."""
 
     command: tuple[str, ...]
+    direct: bool
     absent: frozenset[str]
     reused: bool
 
@@ -63,12 +73,16 @@ def build(
     simulator: str,
     *,
     probes: Literal["required", "optional", "none"] = "required",
+    waves: bool = False,
+    coverage: bool = False,
 ) -> Build:
-    """Compile ``rtl`` for a bench's frames."""
+    """Compile ``rtl`` for a bench's frames. Only Verilator counts ``coverage``."""
     if simulator not in SIMULATORS:
         raise InputError(f"unknown simulator {simulator!r}; choose {' or '.join(SIMULATORS)}")
     tool = require_tool(SIMULATORS[simulator])
-    elaborate = _verilate if simulator == "verilator" else _iverilog
+    direct, extras = simulator == "verilator", _TRACE * waves + _COVER * coverage
+    elaborate = functools.partial(_verilate, extras=extras) if direct else _iverilog
+    wrap = functools.partial(wrapper.wrap, rtl.top, inputs, outputs, direct=direct, waves=waves)
     files = {**rtl.headers, **rtl.sources}
 
     def fill(folder: Path) -> None:
@@ -79,7 +93,7 @@ def build(
                 (work / "rtl" / file).write_bytes(content)
             absent = frozenset(w.name for w in outputs.wires if w.probe and probes == "none")
             while True:
-                wrapped = wrapper.wrap(rtl.top, inputs, outputs, absent)
+                wrapped = wrap(absent)
                 (work / wrapper.FILE).write_text(wrapped.text, encoding="utf-8")
                 status, log = elaborate(tool, rtl, work)
                 missing = _missing_probes(log, wrapped, rtl.top, probes == "required")
@@ -95,7 +109,7 @@ def build(
 
     key = digest(
         *(simulator, str(tool.path), tool.version, metadata.version("cocotb"), probes),
-        *(Path(__file__).read_bytes(), wrapper.wrap(rtl.top, inputs, outputs).text, *rtl.defines),
+        *(Path(__file__).read_bytes(), _ROWS.read_bytes(), wrap().text, *extras, *rtl.defines),
         *rtl.search,
         *(part for item in files.items() for part in item),
     )
@@ -105,8 +119,17 @@ def build(
         command = (program, "+verilator+error+limit+1000000")
     else:
         library = cocotb_config.lib_entry("vpi", "icarus")
-        command = (tool.helper("vvp"), "-n", "-i", "-m", library, program, "-none")
-    return Build(command, frozenset((folder / "absent").read_text("utf-8").split()), reused)
+        command = (
+            tool.helper("vvp"),
+            "-n",
+            "-i",
+            "-m",
+            library,
+            program,
+            "-fst" if waves else "-none",
+        )
+    absent = frozenset((folder / "absent").read_text("utf-8").split())
+    return Build(command, direct, absent, reused)
 
 
 def workshop() -> tempfile.TemporaryDirectory[str]:
@@ -130,11 +153,21 @@ def _iverilog(tool: Program, rtl: Rtl, work: Path) -> tuple[int, str]:
     return done.returncode, done.stdout
 
 
-def _verilate(tool: Program, rtl: Rtl, work: Path) -> tuple[int, str]:
+def _verilate(tool: Program, rtl: Rtl, work: Path, extras: tuple[str, ...]) -> tuple[int, str]:
     shutil.copy(cocotb_config.share_dir / "lib" / "verilator" / "verilator.cpp", work)
+    shutil.copy(_ROWS, work)
     (work / "cocotb").unlink(missing_ok=True)
     (work / "cocotb").symlink_to(cocotb_config.libs_dir)
-    flags = (*_VERILATE, "-Mdir", ".", "--top-module", wrapper.TOP, "verilator.cpp")
+    flags = (
+        *_VERILATE,
+        *extras,
+        "-Mdir",
+        ".",
+        "--top-module",
+        wrapper.TOP,
+        "verilator.cpp",
+        _ROWS.name,
+    )
     flags += _share_code(rtl, work)
     done = tool.run(*flags, *_source_arguments(rtl), cwd=work, check=False)
     return done.returncode, done.stdout

@@ -3,10 +3,19 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from kvloom.sim.frame import Frame
+from kvloom.sim.frame import Frame, misfit
 
 Rows = NDArray[np.uint64]
 """``Frame.words`` of consecutive cycles, one to a row."""
+_BATCH_BYTES = 1 << 20
+_BATCH_CYCLES = 2048
+
+
+def largest_batch(inputs: Frame, outputs: Frame) -> int:
+    """Cycles whose rows stay in the processor's cache."""
+    return max(
+        16, min(_BATCH_CYCLES, _BATCH_BYTES // (8 + inputs.words.nbytes + outputs.words.nbytes))
+    )
 
 
 class Packing:
@@ -51,6 +60,15 @@ class Packing:
         rows = np.zeros((len(bits), len(self.frame.words)), np.uint64)
         rows.view(np.uint8)[:, self._bytes] = np.packbits(bits, axis=1)
         return rows
+
+    def require_fit(self, rows: Rows) -> None:
+        """Compiled code fills the words directly, past the frame's own check."""
+        if not (np.bitwise_or.reduce(rows) & ~self.used).any():
+            return
+        frame = Frame(self.frame.wires)
+        frame.words[:] = rows[(rows & ~self.used).any(axis=1).argmax()]
+        wire = next(wire for wire in frame.wires if frame[wire.name] >> wire.width)
+        raise misfit(wire.name, frame[wire.name], wire.width)
 
     def mask(self, rows: Rows) -> None:
         """Zero each wire in the cycles in which its ``valid`` is low."""

@@ -8,11 +8,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from kvloom.sim.bench import Bench, BenchError
-from kvloom.sim.harness.packing import Packing, Rows
+from kvloom.sim.harness.packing import Packing, Rows, largest_batch
+from kvloom.sim.harness.resets import Resets
 from kvloom.spec.errors import InputError
-
-_BATCH_BITS = 1 << 22
-_BATCH_CYCLES = 2048
 
 
 @dataclass(frozen=True)
@@ -26,73 +24,79 @@ class Batch:
 
 
 class Recording:
-    """Iterate once to run a bench: work for ``cycles``, a reset a third of the way, and a drain.
+    """Iterate once to run a bench: work for ``cycles``, with resets in it, and a drain.
 
     Attributes:
         counters: What the bench's ``finish`` returned.
         failure: The cycle and the reason, if the run hung or an end-to-end check failed.
     """
 
-    def __init__(self, bench: Bench, cycles: int, *, mid_reset: bool = True) -> None:
+    def __init__(self, bench: Bench, cycles: int, *, mid_reset: bool = True, seed: int = 1) -> None:
         self.bench = bench
         self.cycles = cycles
         self.counters: Mapping[str, Any] = {}
         self.failure: tuple[int, str] | None = None
-        self._reset_at = cycles // 3 if mid_reset and cycles >= 3 else -1
-        self._cycle = 0
+        self._resets = Resets(bench, cycles * mid_reset, seed)
+        self._cycle = self._moved_at = self._progress = 0
 
     def __iter__(self) -> Iterator[Batch]:
         inputs, outputs = self.bench.inputs, self.bench.outputs
         driven, seen = Packing(inputs), Packing(outputs)
-        largest = max(16, min(_BATCH_CYCLES, _BATCH_BITS // (1 + driven.width + seen.width)))
-        steps, size, first = self._steps(), 16, 0
-        while True:
-            resets = np.zeros(size, np.bool_)
-            stimulus = np.zeros((size, len(inputs.words)), np.uint64)
-            golden = np.zeros((size, len(outputs.words)), np.uint64)
-            count = 0
-            for row, reset in zip(range(size), steps, strict=False):
-                if reset:
-                    resets[row] = True
-                else:
-                    stimulus[row], golden[row] = inputs.words, outputs.words
-                count += 1
-            if not count:
-                return
-            stimulus &= driven.used
-            seen.mask(golden)
-            yield Batch(first, resets[:count], stimulus[:count], golden[:count])
-            # Small batches first, so that an early mismatch is reported at once.
-            first, size = first + count, min(largest, 4 * size)
+        size, largest, goes_on = 16, largest_batch(inputs, outputs), True
+        while goes_on:
+            stimulus = np.empty((size, len(inputs.words)), np.uint64)
+            golden = np.empty((size, len(outputs.words)), np.uint64)
+            batch = Batch(self._cycle, np.zeros(size, np.bool_), stimulus, golden)
+            try:
+                goes_on = self._fill(batch)
+            except BenchError as error:
+                self.failure, goes_on = (self._cycle, f"a check failed: {error}"), False
+            if count := self._cycle - batch.first:
+                driven.require_fit(stimulus[:count])
+                seen.mask(golden[:count])
+                seen.require_fit(golden[:count])
+                yield Batch(batch.first, batch.resets[:count], stimulus[:count], golden[:count])
+            size = min(
+                largest, 4 * size
+            )  # Small batches first, so an early mismatch shows at once.
 
-    def _steps(self) -> Iterator[bool]:
-        """Fill the frames once for each cycle, and yield whether it is the reset."""
+    def _fill(self, batch: Batch) -> bool:
+        """Returns whether the run goes on."""
         bench = self.bench
-        try:
+        if not self._cycle:
             bench.reset()
-            progress, moved_at = bench.progress, 0
-            while True:
-                if self._cycle == self.cycles:
-                    bench.drain()
-                if self._cycle >= self.cycles and bench.idle:
-                    break
-                if self._cycle == self._reset_at:
-                    bench.reset()
-                else:
-                    bench.step()
-                yield self._cycle == self._reset_at
-                self._cycle += 1
-                if bench.progress != progress or bench.idle:
-                    progress, moved_at = bench.progress, self._cycle
-                elif self._cycle - moved_at >= bench.patience:
-                    self.failure = (
-                        self._cycle,
-                        f"the run hung: work is outstanding, and none has moved for "
-                        f"{bench.patience:,} cycles, since cycle {moved_at:,}",
-                    )
-                    return
-            if not self._cycle:
-                raise InputError("the bench ran no cycle, so nothing was checked; raise --cycles")
-            self.counters = dict(bench.finish())
-        except BenchError as error:
-            self.failure = self._cycle, f"a check failed: {error}"
+            self._progress = bench.progress
+        while (row := self._cycle - batch.first) < len(batch.resets):
+            if self._cycle == self.cycles:
+                bench.drain()
+            if self._cycle >= self.cycles and bench.idle:
+                self._finish()
+                return False
+            if self._resets.is_due(self._cycle):
+                self._reset(batch, row)
+            else:
+                end = row + self._resets.free_cycles(self._cycle, max(1, self.cycles - self._cycle))
+                self._cycle += bench.step_many(batch.inputs[row:end], batch.golden[row:end])
+            if bench.progress != self._progress or bench.idle:
+                self._progress, self._moved_at = bench.progress, self._cycle
+            elif self._cycle - self._moved_at >= bench.patience:
+                self.failure = (
+                    self._cycle,
+                    f"the run hung: work is outstanding, and none has moved for "
+                    f"{bench.patience:,} cycles, since cycle {self._moved_at:,}",
+                )
+                return False
+        return True
+
+    def _reset(self, batch: Batch, row: int) -> None:
+        batch.inputs[row] = 0
+        if self.bench.drives_reset:
+            self.bench.step_many(batch.inputs[row : row + 1], batch.golden[row : row + 1])
+        batch.resets[row], batch.golden[row] = True, 0
+        self.bench.reset()
+        self._cycle += 1
+
+    def _finish(self) -> None:
+        if not self._cycle:
+            raise InputError("the bench ran no cycle, so nothing was checked; raise --cycles")
+        self.counters = dict(self.bench.finish())

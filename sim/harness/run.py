@@ -54,20 +54,21 @@ def run(
     *,
     check: str = "cycles",
     mid_reset: bool = True,
+    seed: int = 1,
     observe: Callable[[Stretch, Stretch], object] = lambda golden, rtl: None,
 ) -> Verdict:
     """Offer work for ``cycles``, then drain. ``observe`` gets both sides of each stretch."""
     require_check(bench, check)
     if check == "transactions":
         assert isinstance(bench, PortBench)
-        recording = Recording(_Following(bench, engine), cycles, mid_reset=mid_reset)
+        recording = Recording(_Following(bench, engine), cycles, mid_reset=mid_reset, seed=seed)
         done, divergence, failure = 0, None, None
         for batch in recording:
             stretch = Stretch(batch.first, batch.resets, batch.inputs, batch.golden)
             observe(stretch, stretch)
             done = stretch.end
     else:
-        recording = Recording(bench, cycles, mid_reset=mid_reset)
+        recording = Recording(bench, cycles, mid_reset=mid_reset, seed=seed)
         done, divergence, failure = compare(recording, bench.outputs, engine, observe)
     # The twin runs ahead, so its own failure counts only if the RTL followed it that far.
     failure = failure or (None if divergence else recording.failure)
@@ -81,7 +82,7 @@ class _Following(Bench):
     def __init__(self, bench: PortBench, engine: Engine) -> None:
         self.bench, self.engine = bench, engine
         self.inputs, self.outputs, self.patience = bench.inputs, bench.outputs, bench.patience
-        self.started = False
+        self.reset_count, self.started = bench.reset_count, False
 
     def _cycle(self, *, reset: bool) -> None:
         inputs = np.zeros_like(self.inputs.words) if reset else self.inputs.words.copy()

@@ -7,9 +7,9 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections import deque
 from collections.abc import Sequence
 from contextlib import ExitStack, suppress
+from pathlib import Path
 from typing import Self
 
 import find_libpython
@@ -20,7 +20,8 @@ from numpy.typing import NDArray
 from kvloom.sim.frame import Frame
 from kvloom.sim.harness.build import Build
 from kvloom.sim.harness.engine import Engine, Response
-from kvloom.sim.harness.packing import Packing, Rows
+from kvloom.sim.harness.packing import Rows
+from kvloom.sim.harness.transport import BitStrings, Rings
 from kvloom.sim.harness.wrapper import TOP
 from kvloom.spec.errors import InputError, ToolError
 from kvloom.spec.tools import check_resources, excerpt
@@ -49,26 +50,30 @@ class Session(Engine):
         self, build: Build, inputs: Frame, outputs: Frame, plusargs: Sequence[str] = ()
     ) -> None:
         self.absent = build.absent
-        self._driven, self._seen = Packing(inputs), Packing(outputs)
         self._limit_s = _silence_limit_s()
-        self._waiting: deque[tuple[int, int]] = deque()
-        self._batches = self._cycle = self._log_size = 0
+        self._cycle = self._log_size = 0
         self._assertion: tuple[int, str] | None = None
         with ExitStack() as stack:
             folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="kvloom-"))
-            flags = os.O_RDWR | os.O_CREAT | os.O_APPEND
-            *self._files, self._log = (os.open(f"{folder}/{n}", flags) for n in range(5))
-            their_requests, self._requests = os.pipe()
+            self._folder = Path(folder)
+            self._transport = transport = (
+                Rings(stack, inputs, outputs)
+                if build.direct
+                else BitStrings(stack, folder, inputs, outputs)
+            )
+            self._log = os.open(f"{folder}/log", os.O_RDWR | os.O_CREAT | os.O_APPEND)
+            their_requests, requests = os.pipe()
             self._replies, their_replies = os.pipe()
-            for descriptor in (*self._files, self._log, self._requests, self._replies):
+            self._requests = stack.enter_context(open(requests, "wb", buffering=0))
+            for descriptor in (self._log, self._replies):
                 stack.callback(os.close, descriptor)
-            shared = (their_requests, their_replies, *self._files)
+            player = {"KVLOOM_PLAYER": f"{their_requests} {their_replies}"} | transport.environment
             try:
                 simulator = child(
                     [*build.command, *plusargs],
                     cwd=folder,
-                    env=_environment(shared),
-                    pass_fds=shared,
+                    env=cocotb_environment(TOP, f"{__package__}.player") | player,
+                    pass_fds=(their_requests, their_replies, *transport.files),
                     stdout=self._log,
                     stderr=self._log,
                 )
@@ -87,24 +92,14 @@ class Session(Engine):
         self._cleanup.close()
 
     def submit(self, resets: NDArray[np.bool_], inputs: Rows) -> None:
-        slot, self._batches = self._batches % 2, self._batches + 1
-        stimulus, observed = self._files[2 * slot : 2 * slot + 2]
-        reset_text = resets.astype(np.uint8)[:, None] | np.uint8(ord("0"))
-        os.ftruncate(stimulus, 0)
-        os.ftruncate(observed, 0)
-        with open(stimulus, "ab", closefd=False) as file:
-            file.write(np.hstack([reset_text, self._driven.to_text(inputs)]).data)
-        self._waiting.append((observed, len(inputs)))
+        request = self._transport.put(resets, inputs)
         with suppress(BrokenPipeError):  # `collect` will say why it has gone.
-            os.write(self._requests, f"{slot} {len(inputs)}\n".encode())
+            self._requests.write(f"{request}\n".encode())
 
     def collect(self) -> Response:
-        observed, cycles = self._waiting.popleft()
-        stopped = self._wait(observed)
-        width = self._seen.width + 1
-        done = min(cycles, os.fstat(observed).st_size // width)
-        text = np.frombuffer(os.pread(observed, done * width, 0), np.uint8).reshape(done, width)
-        self._cycle += done
+        stopped = self._wait()
+        values, unknown = self._transport.take()
+        self._cycle += len(values)
         log = self._recent_log()
         failure = self._assertion = self._assertion or _failed_assertion(log)
         if stopped and not failure:
@@ -113,13 +108,22 @@ class Session(Engine):
             if self._cycle == 0 and "Traceback" in log:
                 raise ToolError(f"cocotb did not start in the simulator:\n{log[-1500:]}")
             failure = self._cycle, f"{stopped}\n{excerpt(log, 4)}".strip()
-        return Response(*self._seen.from_text(text[:, 1:]), failure)
+        return Response(values, unknown, failure)
 
-    def _wait(self, observed: int) -> str | None:
+    def end(self, name: str) -> Path | None:
+        """Let the simulator finish, and return the file ``name`` if it wrote that as it did."""
+        self._requests.close()
+        try:
+            self._process.wait(self._limit_s)
+        except subprocess.TimeoutExpired:
+            return None
+        return self._folder / name if (self._folder / name).exists() else None
+
+    def _wait(self) -> str | None:
         """Return nothing when the batch is done, or else what became of the simulator."""
         size, since = 0, time.monotonic()
         while not select.select([self._replies], [], [], min(1.0, self._limit_s))[0]:
-            if size != (size := os.fstat(observed).st_size):
+            if size != (size := self._transport.cycles_done()):
                 since = time.monotonic()
             # Loading a large design takes far longer than any of its cycles.
             limit_s = self._limit_s if self._cycle or size else self._limit_s + _START_S
@@ -170,8 +174,3 @@ def cocotb_environment(top: str, module: str) -> dict[str, str]:
         "COCOTB_LOG_LEVEL": "WARNING",
         "GPI_LOG_LEVEL": "ERROR",
     }
-
-
-def _environment(descriptors: Sequence[int]) -> dict[str, str]:
-    player = {"KVLOOM_PLAYER": " ".join(map(str, descriptors))}
-    return cocotb_environment(TOP, f"{__package__}.player") | player

@@ -11,6 +11,18 @@ from kvloom.spec.errors import InputError
 
 TOP = "kvloom_bench"
 FILE = f"{TOP}.v"
+WAVES, WAVES_FROM = "waves.fst", "kvloom_waves"
+"""The file that a wrapper with waves writes, and the plusarg that gives its first cycle."""
+FIRST_EDGE_NS = 12
+"""When cycle 0 starts in the simulator, after a cycle of reset."""
+_DUMP = [
+    "  integer waves_from = -9;",
+    f'  initial if (!$value$plusargs("{WAVES_FROM}=%d", waves_from)) waves_from = -9;',
+    "  always @(posedge clk) if (cycle + 1 == waves_from) begin",
+    f'    $dumpfile("{WAVES}");',
+    "    $dumpvars(0, dut, cycle, clk);",
+    "  end",
+]
 
 
 @dataclass(frozen=True)
@@ -21,29 +33,47 @@ class Wrapper:
     wires: dict[int, Wire]
 
 
-def wrap(top: str, inputs: Frame, outputs: Frame, absent: frozenset[str] = frozenset()) -> Wrapper:
+def wrap(
+    top: str,
+    inputs: Frame,
+    outputs: Frame,
+    absent: frozenset[str] = frozenset(),
+    *,
+    direct: bool = False,
+    waves: bool = False,
+) -> Wrapper:
     """Wrap the module ``top``, leaving out the probes in ``absent``.
 
-    The stimulus is registered, so the design's logic settles once a cycle and not twice.
-    Its top bit is the reset. Outputs are sampled half a cycle later.
+    The stimulus is registered, so the design's logic settles once a cycle and not twice. Its top
+    bit is the reset. Outputs are sampled half a cycle later. A ``direct`` wrapper moves the
+    frames' own words through ``rows.cpp``; any other has its vectors moved by cocotb.
     """
-    driven, seen = Packing(inputs), Packing(outputs)
+    (driven, driven_bits), (seen, seen_bits) = (_layout(f, direct) for f in (inputs, outputs))
     ports = [wire for wire in outputs.wires if wire.width and not wire.probe]
     lines = [
         "`timescale 1ns / 1ps",
+        "/*verilator coverage_off*/",
         f"module {TOP} (input wire clk /*verilator public_flat_rw*/);",
-        f"  reg [{driven.width}:0] stimulus /*verilator public_flat_rw*/;",
-        f"  reg [{seen.width}:0] observed /*verilator public_flat_rd*/ = 0;",
+        "  integer cycle = -2;",
+        "  /*verilator tracing_off*/",
+        f"  reg [{driven_bits}:0] stimulus;",
+        f"  reg [{seen_bits}:0] observed = 0;",
         "  reg rst = 1;",
     ]
     driving = [wire for wire in inputs.wires if wire.width]
     lines += [f"  reg [{wire.width - 1}:0] port_{wire.name} = 0;" for wire in driving]
     lines += [f"  wire [{wire.width - 1}:0] port_{wire.name};" for wire in ports]
-    lines += ["  always @(posedge clk) begin", f"    rst <= stimulus[{driven.width}];"]
+    if direct:
+        lines += [
+            f'  import "DPI-C" function void kvloom_load(int n, output bit [{driven_bits}:0] row);',
+            f'  import "DPI-C" function void kvloom_store(int n, bit [{seen_bits}:0] row);',
+        ]
+    lines += _DUMP if waves else []
+    lines += ["  always @(posedge clk) begin", *["    kvloom_load(cycle + 1, stimulus);"] * direct]
+    lines += ["    cycle <= cycle + 1;", f"    rst <= stimulus[{driven_bits}];"]
     for wire in driving:
-        part = f"{driven.offsets[wire.name]} +: {wire.width}"
-        lines.append(f"    port_{wire.name} <= stimulus[{part}];")
-    lines += ["  end", f"  {top} dut ("]
+        lines.append(f"    port_{wire.name} <= stimulus[{driven[wire.name]} +: {wire.width}];")
+    lines += ["  end", "  /*verilator tracing_on*/", f"  {top} dut ("]
 
     wires = {}
     for index, wire in enumerate([Wire("clk"), Wire("rst"), *driving, *ports]):
@@ -55,9 +85,20 @@ def wrap(top: str, inputs: Frame, outputs: Frame, absent: frozenset[str] = froze
         if wire.width and wire.name not in absent:
             path = ".".join(["dut", *map(plain, wire.name.split("."))])
             source = path if wire.probe else f"port_{wire.name}"
-            lines.append(f"    observed[{seen.offsets[wire.name]} +: {wire.width}] = {source};")
+            lines.append(f"    observed[{seen[wire.name]} +: {wire.width}] = {source};")
             wires[len(lines)] = wire
-    return Wrapper("\n".join([*lines, "  end", "endmodule", ""]), wires)
+    lines += ["    kvloom_store(cycle, observed);"] * direct
+    return Wrapper(
+        "\n".join([*lines, "  end", "endmodule", "/*verilator coverage_on*/", ""]), wires
+    )
+
+
+def _layout(frame: Frame, direct: bool) -> tuple[dict[str, int], int]:
+    """Each wire's lowest bit in a vector, and the bits that they all take."""
+    if direct:
+        return {name: 64 * span.start for name, span in frame.spans.items()}, 64 * len(frame.words)
+    packing = Packing(frame)
+    return packing.offsets, packing.width
 
 
 def check_ports(ports: Sequence[Port], inputs: Frame, outputs: Frame) -> None:
