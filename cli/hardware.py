@@ -85,6 +85,21 @@ def cosim_view(result: "CosimResult", replay: str) -> list[RenderableType]:
     if result.failure:
         view.append(f"FAILED in {result.failure}")
 
+    if inner := result.first_inner_divergence:
+        what = (
+            f"the first block to leave its twin is a {inner.block}"
+            if inner.block
+            else "the first net to differ from kvloom's Verilog"
+        )
+        golden, rtl = _shorten(inner.golden, inner.rtl)
+        view.append(f"{what}: {inner.net}, in cycle {inner.cycle:,}, is {rtl} and not {golden}")
+        view += [f"  {inner.file}:{inner.line}"] if inner.file else []
+    if points := result.cover_points:
+        view.append(f"reached {len(points) - len(result.unreached)} of {len(points)} cover points")
+        view += [
+            f"  not reached: {p.name} ({p.hits:,} of {p.goal:,})" for p in points if not p.reached
+        ]
+
     built = "s (reused)" if result.build_reused else "s"
     rate = f"s ({result.cycles / result.run_s:,.0f} cycles/s)"
     lines: list[Any] = [
@@ -109,6 +124,8 @@ def cosim_view(result: "CosimResult", replay: str) -> list[RenderableType]:
         view.append(f"traces: {traces}" if result.match else f"compare: kvloom diff {traces}")
     elif result.rtl_trace:
         view.append(f"trace: {result.rtl_trace}")
+    if result.waves_view:
+        view.append(f"waves: gtkwave {shlex.quote(str(result.waves_view))}")
     if not result.match:
         view.append(f"replay: {replay}")
     return view

@@ -21,7 +21,7 @@ COMMANDS = tuple(module.name for module in pkgutil.iter_modules(commands.__path_
 JOBS = {
     "start here": ("run", "inspect"),
     "make hardware": ("designs", "fit", "generate", "synth", "build"),
-    "verify it": ("cosim", "diff", "prove", "mutate", "vectors", "attend", "fp"),
+    "verify it": ("cosim", "regress", "diff", "prove", "mutate", "vectors", "attend", "fp"),
     "measure one chip": ("noc", "meshkv", "pim", "characterise"),
     "model a serving system": ("papi", "mocap", "serve", "size"),
     "run studies": ("sweep", "reproduce"),

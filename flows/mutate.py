@@ -72,7 +72,7 @@ def mutate(
 
     with workshop() as folder:
         work = Path(folder)
-        recorded = record_vectors(bench, resolve_cycles(design, cycles), work)
+        recorded = record_vectors(bench, resolve_cycles(design, cycles), work, seed)
         with progress.task("building the mutants"):
             netlist = faults.flatten(sources, verilog.top, work)
             # Spares stand in for those that prove equivalent.

@@ -11,11 +11,9 @@ from kvloom.boards.delays import LEFT_OUT, LogicPath, longest_paths, path_report
 from kvloom.boards.routing import Timing, place_and_route
 from kvloom.boards.synthesis import Netlist, synthesise
 from kvloom.boards.targets import ECP5, XC7, XCUP, Resources, Target, find_target
-from kvloom.flows.designs import AXI_SUFFIX, without_axi
 from kvloom.flows.designs.design import Design
 from kvloom.flows.designs.resolve import resolve
 from kvloom.flows.generate import verilog_of
-from kvloom.flows.generate.axi import with_axi_top
 from kvloom.spec.effect import no_effect
 from kvloom.spec.errors import InputError
 from kvloom.spec.files.manifest import MANIFEST_NAME, Manifest
@@ -52,8 +50,7 @@ class SynthResult(Resources):
         logic_delay_ns: On ``xc7``, the most cell delay between two registers. Wires are left out.
         critical_path: The source's signals on the path that sets either of those.
         problem: Why the design does not fit ``device``, or by how much it misses timing.
-        netlist: A folder for ``cosim --rtl``; None for an AXI top, which has no bench, and
-            with a block RAM, which has no model.
+        netlist: A folder for ``cosim --rtl``; None with a block RAM, which has no model.
     """
 
     design: str
@@ -92,12 +89,11 @@ def synth(
 ) -> SynthResult:
     """Synthesise with Yosys and, on ``ecp5`` unless ``route`` is off, place and route.
 
-    A name such as ``meshkv-axi`` is that design with its AXI top. ``target`` is the board's, or
-    else ``xcup``. The modules in ``keep`` are mapped and reported on their own.
+    ``target`` is the board's, or else ``xcup``. The modules in ``keep`` are mapped and reported on
+    their own.
     """
-    axi = isinstance(design, str) and without_axi(design) != design
-    design, params = resolve(without_axi(design) if isinstance(design, str) else design, params)
-    name = design.name + AXI_SUFFIX * axi
+    design, params = resolve(design, params)
+    name = design.name
     board = None if board is None else load_board(board)
     family = _family(target, board)
     timed = family.name == XC7.name
@@ -105,15 +101,13 @@ def synth(
     if SynthOptions(frequency=frequency_mhz).frequency and not route:
         raise InputError("--frequency needs place and route, on --target ecp5")
     reports = ["yosys.log", *["nextpnr.log"] * route, *[_PATHS] * timed]
-    will_write(*reports, *(f"netlist/{file}" for file in _NETLIST if not axi))
+    will_write(*reports, *(f"netlist/{file}" for file in _NETLIST))
     note_idle_workload()
     if not route:
         no_effect("seed", because="only place and route is random")
     if family.name != ECP5.name:
         no_effect("route", because=f"kvloom never routes on {family.name}")
     verilog = verilog_of(design, params)
-    if axi:
-        verilog = with_axi_top(design.name, params, verilog)
     netlist = synthesise(verilog, family, flatten=flatten, block_ram=block_ram, keep=keep)
     paths = longest_paths(netlist) if timed else {}
     longest = {module: found[0] for module, found in paths.items() if found}
@@ -162,7 +156,7 @@ def synth(
             if module != verilog.top
         ),
         netlist=_keep_netlist(netlist, family, design.name, params, out / "netlist")
-        if out and not axi
+        if out
         else None,
         logs=logs,
         notes=(f"The logic delay counts {LEFT_OUT}.",) * timed,

@@ -8,8 +8,7 @@ from typing import Any
 
 from kvloom.flows.designs.design import Design
 from kvloom.flows.designs.resolve import resolve, resolve_cycles
-from kvloom.flows.generate import generate
-from kvloom.hw.verilog.names import module_prefix, plain
+from kvloom.flows.generate import generate, verilog_of, write_bundle
 from kvloom.sim.bench import Bench
 from kvloom.sim.harness.record import Recording
 from kvloom.sim.vectors import EXPECTED, STIMULUS, render_testbench, write_vectors
@@ -48,11 +47,15 @@ def vectors(
     """Write the Verilog, the run that ``cosim`` would make, and a testbench that replays it."""
     design, params = resolve(design, params)
     cycles = resolve_cycles(design, cycles)
-    top = f"{plain(module_prefix(prefix) + design.name)}_tb"
+    verilog = verilog_of(design, params, prefix)
+    top = f"{verilog.top}_tb"
     will_write(STIMULUS, EXPECTED, f"{top}.v", f"{top}.f")
-    rtl = generate(design, params, out=out / "rtl", prefix=prefix)
+    if design.core:
+        rtl = write_bundle(verilog, design, params, out / "rtl", prefix)
+    else:
+        rtl = generate(design, params, out=out / "rtl", prefix=prefix)
     bench = design.bench(params, seed)
-    recorded = record_vectors(bench, cycles, out)
+    recorded = record_vectors(bench, cycles, out, seed)
     source = write_text(
         out / f"{top}.v", render_testbench(rtl.top, (bench.inputs, bench.outputs), recorded)
     )
@@ -62,9 +65,9 @@ def vectors(
     return VectorsResult(design.name, top, recorded, (*own, *rtl.files), *own)
 
 
-def record_vectors(bench: Bench, cycles: int, folder: Path) -> int:
+def record_vectors(bench: Bench, cycles: int, folder: Path, seed: int = 1) -> int:
     """Run the twin alone into ``folder``'s two vector files, and return the cycles written."""
-    recording = Recording(bench, cycles)
+    recording = Recording(bench, cycles, seed=seed)
     with ExitStack() as stack:
         paths = (stack.enter_context(replacing(folder / name)) for name in (STIMULUS, EXPECTED))
         files = [stack.enter_context(p.open("w", encoding="ascii", newline="\n")) for p in paths]

@@ -18,6 +18,11 @@ REGISTER_BITS = 32
 REGISTER_ADDRESS_BITS = 12
 PAGE_BYTES = 4096
 """No AXI burst may cross a multiple of this."""
+MAX_BURST = 256
+MAX_WRITES = 63
+"""The most that a tile leaves unanswered."""
+MODIFIABLE = 0b0010
+"""A tile's ``AxCACHE``: not bufferable, so that a write's response comes from the memory itself."""
 
 COMMAND_HEADER: Fields = (("tag", 64), ("rows", 16), ("column", 8), ("wait", 1))
 RESULT_HEADER: Fields = (("slot", 16), ("column", 8))
@@ -82,8 +87,7 @@ def chunk_bytes(params: FabricParams) -> int:
 
 def cache_bytes(params: FabricParams) -> int:
     """How far above the base address the cache reaches."""
-    owners = params.batch + (params.batch > 1 and params.shared_prefix > 0)
-    return owners * chunk_bytes(params) << width_of(params.address_fields[:-1])
+    return params.owners * chunk_bytes(params) << width_of(params.address_fields[:-1])
 
 
 def unit_bytes(params: ChannelParams) -> int:

@@ -153,6 +153,10 @@ class FabricParams(NetworkParams, KvFormat):
         return self.batch
 
     @property
+    def owners(self) -> int:
+        return self.batch + (self.batch > 1 and self.shared_prefix > 0)
+
+    @property
     def chunk_tokens(self) -> int:
         fitting = max(1, self.chunk_flits // self.token_words)
         return min(self.block_tokens, 1 << fitting.bit_length() - 1)

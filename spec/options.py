@@ -64,6 +64,8 @@ class CosimOptions(LockstepOptions, BenchOptions, PrefixOptions):
     check: Literal["cycles", "transactions"] = param(
         "cycles", "compare every wire on all cycles, or only the transactions at the ports"
     )
+    waves: bool = param(False, "also dump every inner signal as FST; all cycles with --trace all")
+    locate: bool = param(True, "look inside the design for where a failure begins")
 
 
 class MutateOptions(BenchOptions):
@@ -102,7 +104,16 @@ class BuildOptions(Options):
     route: bool = param(True, "place and route after the simulation")
 
 
-class SweepOptions(Options):
+class ClusterOptions(Options):
     scheduler: str | None = param(None, "the address of your own Dask scheduler")
     workers: Count | None = param(None, "local workers, if not one for each core", ge=1)
+
+
+class RegressOptions(ClusterOptions, BenchOptions, SimulatorOptions):
+    seeds: Count = param(4, "runs of each design, with seeds from --seed on", ge=1, le=100_000)
+    rtl: Path | None = param(None, "edited Verilog or your own RTL, for a single design")
+    top: str | None = param(None, "the top module of --rtl")
+
+
+class SweepOptions(ClusterOptions):
     fresh: bool = param(False, "run finished points again too")

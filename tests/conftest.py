@@ -96,7 +96,7 @@ def plant_fault(tmp_path):
         faulty = re.sub(*replace, good, count=1) if replace else _flip(good, port, bit, after)
         assert faulty != good, f"{replace} changes nothing in {file.name}"
         file.write_text(faulty)
-        options = {"simulator": "icarus", "out": tmp_path / "traces"} | more
+        options = {"simulator": "icarus", "locate": False, "out": tmp_path / "traces"} | more
         result = cosim(design, params, rtl=folder, **options)
         assert not result.match, "the bench missed the planted fault"
         return result

@@ -1,10 +1,11 @@
 """Run a design's RTL in lock-step with its golden model.
 
-Every output is compared on every cycle, under seeded random stimulus and with a reset part-way.
+Every output is compared on every cycle, under seeded random stimulus and with resets at random
+times. After a failure, it looks for the inner net or block at which that begins.
 The exit status is 1 on a mismatch, a failed assertion, a failed end-to-end check or a hang.
 
 example: kvloom cosim fabric --mesh 2x2 --cycles 5k
-example: kvloom cosim router --rtl build/generate --simulator icarus
+example: kvloom cosim router --rtl build/generate --simulator icarus --waves
 """
 
 import argparse
@@ -20,6 +21,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     hardware.add_design_arguments(parser)
     add_parameters(parser, CosimOptions, "--simulator", "--trace", "--cycles N", "--rtl PATH")
     add_parameters(parser, CosimOptions, "--top MODULE", "--check", "--prefix NAME")
+    add_parameters(parser, CosimOptions, "--waves", "--no-locate")
 
 
 def run(args: argparse.Namespace) -> Outcome:

@@ -36,14 +36,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> Outcome:
-    from kvloom.flows.designs import without_axi
     from kvloom.flows.synth import synth
 
     options = chosen(args, SynthOptions)
-    core = without_axi(args.design)
-    design, params = chosen_design(argparse.Namespace(**vars(args) | {"design": core}))
+    design, params = chosen_design(args)
     result = synth(
-        design if core == args.design else args.design,
+        design,
         params,
         target=options.target,
         board=options.board or (None if options.target else configured_board(args.configured)),
@@ -73,7 +71,7 @@ def run(args: argparse.Namespace) -> Outcome:
         view.append(f"the slowest paths, cell by cell: {result.logs[-1]}")
     if result.netlist:
         view.append(f"netlist: {result.netlist}")
-    elif core == args.design:
+    else:
         view.append("no netlist to simulate, as block RAM has no model; --no-block-ram gives one")
     view += footer(result.notes)
     view += [result.problem] if result.problem else []

@@ -1,5 +1,6 @@
 """Finding a design by its name, in the table or in a user's file."""
 
+import re
 from typing import Any
 
 from kvloom.flows.designs.design import Design
@@ -8,7 +9,6 @@ from kvloom.spec.errors import InputError
 from kvloom.spec.plugins import is_plugin, load_plugin
 
 DESIGN_NAMES = tuple(DESIGNS)
-AXI_SUFFIX = "-axi"
 
 
 def find_design(name: str) -> Design[Any]:
@@ -18,20 +18,15 @@ def find_design(name: str) -> Design[Any]:
         if not isinstance(design, Design):
             raise InputError(f"{name} is a {type(design).__name__}, not a kvloom Design")
         return design
+    core, is_axi = re.subn("[-_]axi$", "", name)  # The Verilog's name will do for an AXI top.
+    if is_axi and (core := core.replace("_", "-")) in DESIGNS:
+        if not DESIGNS[core].axi:
+            choices = ", ".join(key for key, row in DESIGNS.items() if row.core)
+            raise InputError(f"{core} has no AXI top; choose from {choices}")
+        name = f"{core}-axi"
     if name not in DESIGNS:
         raise InputError(f"unknown design {name!r}; choose from {', '.join(DESIGN_NAMES)}")
     return DESIGNS[name]
-
-
-def without_axi(name: str) -> str:
-    """``meshkv`` for ``meshkv-axi``, or for ``meshkv_axi`` as the Verilog has it; else ``name``."""
-    core = name.replace("_", "-").removesuffix(AXI_SUFFIX)
-    if core not in DESIGNS or len(core) == len(name):
-        return name
-    if not DESIGNS[core].axi:
-        choices = ", ".join(key + AXI_SUFFIX for key, row in DESIGNS.items() if row.axi)
-        raise InputError(f"{core} has no AXI top; choose from {choices}")
-    return core
 
 
 def is_built_in(design: Design[Any]) -> bool:

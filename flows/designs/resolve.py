@@ -48,7 +48,7 @@ def _recorded(design: Design[Any], rtl: Path) -> dict[str, Any]:
     manifest = Manifest.beside(rtl)
     if manifest is None:
         return {}
-    if manifest.design != design.name:
+    if manifest.design not in (design.name, design.core):
         raise InputError(
             f"{rtl} holds the design {manifest.design}, not {design.name}; "
             f"name that design, or give another --rtl"

@@ -1,7 +1,7 @@
 """The one table of built-in designs. Adding a row gives a block every hardware command."""
 
 import pkgutil
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from kvloom.flows.designs.design import Design
@@ -58,6 +58,7 @@ _ROWS: tuple[Design[Any], ...] = (
         Lazy("sim.benches.router:RouterBench"),
         cycles=20_000,
         proofs=("router",),
+        small={"payload_bits": 64},
     ),
     Design(
         "dedup",
@@ -103,6 +104,7 @@ _ROWS: tuple[Design[Any], ...] = (
         Lazy("hw.attention.mac:Mac"),
         Lazy("sim.benches.mac:MacBench"),
         cycles=20_000,
+        small={"payload_bits": 128, "head_dim": 32},
     ),
     Design(
         "quantiser",
@@ -127,6 +129,7 @@ _ROWS: tuple[Design[Any], ...] = (
         Lazy("hw.meshkv.pad:Pad"),
         Lazy("sim.benches.tile:PadBench"),
         cycles=16_000,
+        small=_SMALL_TILES,
     ),
     Design(
         "tile",
@@ -135,6 +138,7 @@ _ROWS: tuple[Design[Any], ...] = (
         Lazy("hw.meshkv.tile:Tile"),
         Lazy("sim.benches.tile:TileBench"),
         cycles=30_000,
+        small=_SMALL_TILES,
         proofs=("router", "dedup", "takv"),
     ),
     Design(
@@ -162,6 +166,7 @@ _ROWS: tuple[Design[Any], ...] = (
         Lazy("flows.designs.pim:bank"),
         Lazy("sim.benches.pim_bank:BankBench"),
         cycles=20_000,
+        small={"lanes": 4},
     ),
     Design(
         "pim-channel",
@@ -172,6 +177,7 @@ _ROWS: tuple[Design[Any], ...] = (
         cycles=12_000,  # Long enough for a refresh after the mid-run reset.
         proofs=("sequencer",),
         axi=Lazy("hw.axi.pim:PimAxi"),
+        small={"lanes": 4, "groups": 2, "banks": 2},
     ),
     Design(
         "papi-scheduler",
@@ -181,4 +187,22 @@ _ROWS: tuple[Design[Any], ...] = (
         Lazy("sim.benches.papi_scheduler:SchedulerBench"),
     ),
 )
-DESIGNS: dict[str, Design[Any]] = {design.name: design for design in _ROWS}
+_AXI_BENCHES = {"fabric": "fabric:Fabric", "meshkv": "meshkv:Meshkv", "pim-channel": "pim:Pim"}
+
+
+def _behind_axi(core: Design[Any]) -> Design[Any]:
+    return replace(
+        core,
+        name=f"{core.name}-axi",
+        summary=f"{core.name} behind AXI",
+        bench=Lazy(f"sim.benches.axi.{_AXI_BENCHES[core.name]}AxiBench"),
+        cycles=12_000,
+        proofs=(),
+        axi=None,
+        core=core.name,
+    )
+
+
+DESIGNS: dict[str, Design[Any]] = {
+    design.name: design for design in (*_ROWS, *(_behind_axi(row) for row in _ROWS if row.axi))
+}

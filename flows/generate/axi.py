@@ -69,9 +69,9 @@ def axi_verilog(design: str, params: Params, core: Verilog, prefix: str = "") ->
     return AxiVerilog(top, sources, buses, component.view, adapters)
 
 
-def with_axi_top(design: str, params: Params, core: Verilog) -> Verilog:
+def with_axi_top(design: str, params: Params, core: Verilog, prefix: str = "") -> Verilog:
     """The core below its adapters. The outermost module only renames ports, and is left off."""
-    top = axi_verilog(design, params, core).adapters
+    top = axi_verilog(design, params, core, prefix).adapters
     return replace(top, modules=core.modules | top.modules, shared=core.shared + top.shared)
 
 

@@ -10,10 +10,10 @@ from pathlib import Path
 from typing import Any
 
 from kvloom.flows.sweep import charts
-from kvloom.flows.sweep.cluster import run_jobs
+from kvloom.flows.sweep.cluster import check_workers, require_dask, run_jobs
 from kvloom.flows.sweep.commands import Command, find_command
 from kvloom.flows.sweep.journal import appending, check_journal, read_journal
-from kvloom.flows.sweep.point import Job, Record, key_of
+from kvloom.flows.sweep.point import Job, Record, key_of, run_point
 from kvloom.flows.sweep.summary import Row, as_row, summarise
 from kvloom.flows.sweep.tables import write_table
 from kvloom.spec import progress
@@ -24,7 +24,6 @@ from kvloom.spec.results import UNLISTED
 from kvloom.spec.sweep import COMMANDS, SEED, SweepParams
 from kvloom.spec.tools.extras import install_command
 
-_NEEDED = ("distributed", "cryptography", "pyarrow")
 _TABLES = ("points", "summary", "pareto")
 
 
@@ -73,10 +72,8 @@ def sweep(
     Without ``scheduler``, ``workers`` processes start on this machine: by default one a core.
     They import the calling script, so call this under ``if __name__ == "__main__":``.
     """
-    if not all(map(importlib.util.find_spec, _NEEDED)):
-        raise ToolError(f"sweeps need Dask and PyArrow; run: {install_command('sweep')}")
-    if workers is not None and (scheduler is not None or workers < 1):
-        raise InputError("--workers takes 1 or more, and does not go with --scheduler")
+    require_dask("sweeps need Dask and PyArrow", "pyarrow")
+    check_workers(scheduler, workers)
     command, points = find_command(params.command), params.points(seed)
     _check_names(params, command, points)
     jobs = [_job(params, command, point, verify=scheduler is not None) for point in points]
@@ -140,7 +137,13 @@ def _run(
     with ExitStack() as stack:
         append = stack.enter_context(appending(journal)) if journal else None
         advance = stack.enter_context(progress.task(f"points to run: {len(jobs):,}", len(jobs)))
-        arriving = run_jobs(jobs, scheduler=scheduler, workers=workers)
+        arriving = run_jobs(
+            run_point,
+            jobs,
+            failed=lambda why: Record(error=why),
+            scheduler=scheduler,
+            workers=workers,
+        )
         for job, record in stack.enter_context(closing(arriving)):
             records[job.key] = record
             if append and record.results:  # A point that raised is tried again next time.

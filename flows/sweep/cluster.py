@@ -1,17 +1,20 @@
-"""Running points on Dask: a cluster of this machine's own, or the user's scheduler."""
+"""Running jobs on Dask: a cluster of this machine's own, or the user's scheduler."""
 
+import importlib.util
 import logging
 import signal
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from multiprocessing import resource_tracker
 from tempfile import TemporaryDirectory
-from typing import Any
+from typing import Any, TypeVar
 
-from kvloom.flows.sweep.point import Job, Record, run_point
 from kvloom.spec import progress
 from kvloom.spec.errors import InputError, ToolError
+from kvloom.spec.tools.extras import install_command
 
+J = TypeVar("J")
+R = TypeVar("R")
 LOOPBACK = "127.0.0.1"
 CONNECT_S = 10
 
@@ -26,25 +29,45 @@ _LOCAL_SETTINGS = {
 }
 
 
+def require_dask(what: str, *more: str) -> None:
+    if not all(map(importlib.util.find_spec, ("distributed", "cryptography", *more))):
+        raise ToolError(f"{what}; run: {install_command('sweep')}")
+
+
+def check_workers(scheduler: str | None, workers: int | None) -> None:
+    if workers is not None and (scheduler is not None or workers < 1):
+        raise InputError("--workers takes 1 or more, and does not go with --scheduler")
+
+
 def run_jobs(
-    jobs: Sequence[Job], *, scheduler: str | None, workers: int | None
-) -> Generator[tuple[Job, Record]]:
-    """Yield each job's record as it finishes. Dask runs a dead worker's points again."""
+    work: Callable[[J], R],
+    jobs: Sequence[J],
+    *,
+    failed: Callable[[str], R],
+    scheduler: str | None,
+    workers: int | None,
+) -> Generator[tuple[J, R]]:
+    """Start the jobs in order, and yield each with its outcome as it finishes.
+
+    Dask runs a dead worker's jobs again. ``failed`` makes the outcome of one that never ends well.
+    """
     from distributed import KilledWorker, as_completed
 
     with _client(scheduler, workers, len(jobs)) as client:
-        pending = dict(zip(client.map(run_point, jobs, pure=False), jobs, strict=True))
+        pending = {
+            client.submit(work, job, pure=False, priority=-n): job for n, job in enumerate(jobs)
+        }
         arriving: Any = as_completed(pending, client.loop, with_results=True, raise_errors=False)
         for future, outcome in arriving:
             job = pending.pop(future)
-            if isinstance(outcome, Record):
+            if future.status != "error" and not isinstance(outcome, BaseException):
                 yield job, outcome
             elif future.status != "error":
-                raise ToolError("the scheduler has gone; run the sweep again to finish the rest")
+                raise ToolError("the scheduler has gone; run the command again to finish the rest")
             elif isinstance(outcome[1], KilledWorker):
-                yield job, Record(error="every worker that ran this point died; out of memory?")
+                yield job, failed("every worker that ran this point died; out of memory?")
             else:
-                yield job, Record(error=f"{outcome[0].__name__}: {outcome[1]}")
+                yield job, failed(f"{outcome[0].__name__}: {outcome[1]}")
             future.release()
 
 

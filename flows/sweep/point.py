@@ -4,7 +4,7 @@ import json
 import os
 import threading
 from collections.abc import Iterator, Mapping
-from contextlib import chdir, nullcontext
+from contextlib import chdir, contextmanager, nullcontext
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -17,6 +17,11 @@ from kvloom.spec.tools.cache import digest
 
 # These describe the machine, and would make two runs of one sweep differ.
 _TIMINGS = ("cpu_s", "build_s", "run_s", "build_reused")
+
+OTHER_CODE = (
+    "a worker has other code or other input files; install the same kvloom, "
+    "NumPy, Numba and Amaranth there, and share the files under the same paths"
+)
 
 # The working folder belongs to the process, and a worker may have several threads.
 _one_at_a_time = threading.Lock()
@@ -51,16 +56,20 @@ def key_of(command: str, resolved: Mapping[str, Any], seed: int) -> str:
     return digest(code_digest(), json.dumps([command, resolved, seed, inputs], sort_keys=True))
 
 
+@contextmanager
+def working_in(folder: str) -> Iterator[None]:
+    """The folder that the command was given in, if this worker has it."""
+    with _one_at_a_time, chdir(folder) if os.path.isdir(folder) else nullcontext():
+        yield
+
+
 def run_point(job: Job) -> Record:
     """Never raises: a failure is recorded, and the sweep goes on."""
     try:
-        with _one_at_a_time, chdir(job.folder) if os.path.isdir(job.folder) else nullcontext():
+        with working_in(job.folder):
             command = find_command(job.command)
             if job.verify and key_of(job.command, command.resolve(job.values), job.seed) != job.key:
-                raise ToolError(
-                    "a worker has other code or other input files; install the same kvloom, "
-                    "NumPy, Numba and Amaranth there, and share the files under the same paths"
-                )
+                raise ToolError(OTHER_CODE)
             with collecting() as reasons:
                 result = command.run(job.values, job.seed)
             return Record(dict(_columns(as_data(result))), failure_of(result), reasons)

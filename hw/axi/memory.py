@@ -10,14 +10,18 @@ from kvloom.hw.hierarchy import Shared
 from kvloom.hw.interfaces import expose, fires, relay
 from kvloom.hw.logic import choose, following, named
 from kvloom.hw.meshkv.streams import MemoryReads, memory_reads, written_word
-from kvloom.spec.axi import PAGE_BYTES, bus_bytes, chunk_bytes, word_stride
+from kvloom.spec.axi import (
+    MAX_BURST,
+    MAX_WRITES,
+    MODIFIABLE,
+    PAGE_BYTES,
+    bus_bytes,
+    chunk_bytes,
+    word_stride,
+)
 from kvloom.spec.fabric import FabricParams
 
-MAX_WRITES = 63
-MAX_BURST = 256
 _PAGE_BITS = PAGE_BYTES.bit_length() - 1
-_MODIFIABLE = 0b0010
-"""Not bufferable, so that a write's response comes from the memory itself."""
 
 
 def memory_bus(params: FabricParams, *, writes: bool) -> wiring.Signature:
@@ -68,7 +72,7 @@ class MemoryPort(wiring.Component):
     def elaborate(self, platform: object) -> Module:
         m = Module()
         for channel in ("ar", "aw") if self.writes else ("ar",):
-            fixed = {"size": self.beat.bit_length() - 1, "burst": INCR, "cache": _MODIFIABLE}
+            fixed = {"size": self.beat.bit_length() - 1, "burst": INCR, "cache": MODIFIABLE}
             m.d.comb += [getattr(self.bus, channel + name).eq(v) for name, v in fixed.items()]
         self._read(m, self.writing if self.writes else Const(0))
         if self.writes:

@@ -16,7 +16,9 @@ from kvloom.model.meshkv.host import Host, Phase, Swap
 from kvloom.model.meshkv.host_ports import with_commands
 from kvloom.model.meshkv.machine import new_machine
 from kvloom.model.meshkv.memory import ABSENT
+from kvloom.model.meshkv.swapper import all_loads
 from kvloom.model.meshkv.swaps import best_swap
+from kvloom.model.records import Ints
 from kvloom.spec.accelerator import AcceleratorParams
 from kvloom.spec.errors import InputError
 
@@ -65,6 +67,10 @@ class Session:
     def activity(self) -> int:
         """Rises as long as flits move."""
         return int(self.machine.net.state.moved_at)
+
+    def loads(self) -> Ints:
+        """How full each tile's links have been since the last proposal of a swap."""
+        return all_loads(self.machine.swapper)
 
     def warm_up(self) -> None:
         """Load or compile the twin now, so that a timed run does not pay for it."""

@@ -51,6 +51,10 @@ def add_sample(swapper: Swapper, given: SwapInputs, tile: int, occupancy: int) -
     swapper.latest[tile] = 0 if given.propose else occupancy
 
 
+def all_loads(swapper: Swapper) -> Ints:
+    return swapper.loads + swapper.latest
+
+
 @fragment
 def _load(swapper: Swapper, tile: int, now: int) -> int:
     """A sample takes a cycle to be added."""

@@ -4,23 +4,39 @@ import itertools
 import random
 from collections import Counter
 from collections.abc import Callable
+from typing import Protocol
 
 import numpy as np
 
 from kvloom.model.attention.storage import store, stored_values
 from kvloom.model.fp.arrays import to_bits, to_floats
 from kvloom.model.meshkv.exact import exact_attention
-from kvloom.model.meshkv.host import Swap
+from kvloom.model.meshkv.host import Host, Swap
 from kvloom.model.meshkv.placement import head_table
-from kvloom.model.meshkv.session import Script, Session
+from kvloom.model.meshkv.session import Script
 from kvloom.model.meshkv.tasks import prefix_tokens
+from kvloom.model.records import Ints
 from kvloom.sim.bench import BenchError
 from kvloom.sim.benches.heads import awkward_tensors
+from kvloom.spec.accelerator import AcceleratorParams
 
 BOUND = 3e-4
 """The largest error allowed, as a share of a head's largest value."""
 _SHORT_WORDS = 48
 """Most windows have about this many words of K, so that a run holds many tasks."""
+
+
+class Accelerator(Protocol):
+    """What episodes use of a ``Session``."""
+
+    params: AcceleratorParams
+    host: Host
+
+    def loads(self) -> Ints: ...
+    def preload(self, layer: int, k: np.ndarray, v: np.ndarray, first_block: int) -> None: ...
+    def append(self, layer: int, token: int, k: np.ndarray, v: np.ndarray) -> Script[None]: ...
+    def attend(self, layer: int, length: int, window: int, q: np.ndarray) -> Script[np.ndarray]: ...
+    def try_swap(self, swap: Swap, tokens: range) -> Script[bool]: ...
 
 
 class Episodes:
@@ -30,7 +46,7 @@ class Episodes:
     that tile more than its multipliers can take.
     """
 
-    def __init__(self, session: Session, seed: int, watched: int, counts: Counter[str]) -> None:
+    def __init__(self, session: Accelerator, seed: int, watched: int, counts: Counter[str]) -> None:
         self.session, self.params, self.watched, self.counts = (
             session,
             session.params,
@@ -40,23 +56,23 @@ class Episodes:
         self.pick, self.rng = random.Random(seed), np.random.default_rng(seed)
 
     def run(self, more: Callable[[], bool]) -> Script[None]:
-        while True:
-            self.counts["episodes"] += 1
-            is_heavy = self.counts["episodes"] % 4 == 0
-            self._choose_tokens(is_heavy)
-            self._choose_tiles(is_heavy)
-            yield from self._store()
-            yield from self._attend(self.length - self.first)
-            if self.params.swaps and self.counts["episodes"] % 2:
-                window = self.pick.randint(
-                    1, min(self.length - self.first, self.params.chunk_tokens)
-                )
-                last = (self.length - 1) % self.params.block_tokens
-                tokens = range(max(0, last + 1 - window), last + 1)
-                yield from self._swap(tokens)
-                yield from self._attend(len(tokens))
-            if not more():
-                return
+        yield from self.one()
+        while more():
+            yield from self.one()
+
+    def one(self) -> Script[None]:
+        p, number = self.params, self.counts["attentions"]
+        self.counts["attentions"] += 1
+        self._choose_tokens(is_heavy=number % 4 == 3)
+        self._choose_tiles(is_heavy=number % 4 == 3)
+        yield from self._store()
+        yield from self._attend(self.length - self.first)
+        if p.swaps and number % 2 == 0:
+            window = self.pick.randint(1, min(self.length - self.first, p.chunk_tokens))
+            last = (self.length - 1) % p.block_tokens
+            tokens = range(max(0, last + 1 - window), last + 1)
+            yield from self._swap(tokens)
+            yield from self._attend(len(tokens))
 
     def _choose_tokens(self, is_heavy: bool) -> None:
         """A window that often reaches over the start of a block."""
@@ -122,13 +138,12 @@ class Episodes:
 
     def _swap(self, tokens: range) -> Script[None]:
         """The window's last block with one elsewhere. Only ``tokens`` are copied, to save time."""
-        p, host, swapper = self.params, self.session.host, self.session.machine.swapper
+        p, host, loads = self.params, self.session.host, self.session.loads()
         blocks = [
             host.block(host.owner(0, segment * p.block_tokens), self.layer, segment)
             for segment in ((self.length - 1) // p.block_tokens, *range(p.segments))
         ]
         if others := [block for block in blocks if host.home(block) != host.home(blocks[0])]:
-            loads = swapper.loads + swapper.latest
             pair = [blocks[0], min(others, key=lambda block: loads[host.home(block)])]
             a, b = sorted(pair, key=lambda block: -loads[host.home(block)])
             a, b = (b, a) if self.counts["swaps"] > 4 * self.counts["swaps_refused"] else (a, b)

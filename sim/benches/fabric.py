@@ -266,7 +266,7 @@ class FabricBench(PortBench):
 
 def stampede(p: FabricParams, rng: random.Random, *, misstated: bool) -> Round:
     """Every tile asks for a few chunks of one block. ``misstated`` groups never all come."""
-    limits = {"segment": p.segments, "layer": p.layers, "owner": p.batch + 1}
+    limits = {"segment": p.segments, "layer": p.layers, "owner": p.owners}
     block = {name: rng.randrange(limit) for name, limit in limits.items()}
 
     def chunk() -> int:

@@ -50,7 +50,7 @@ class Outcome(NamedTuple):
     cycles: int
 
 
-class _Work:
+class Work:
     """One kernel under way."""
 
     def __init__(self, p: ChannelParams, tensors: Tensors, first_row: int, pace: Pace) -> None:
@@ -110,14 +110,14 @@ class ChannelBench(Bench):
 
     def reset(self) -> None:
         self.twin.reset()
-        self.work: _Work | None = None
+        self.work: Work | None = None
         self.commands: list[tuple[int, ...]] = []
         self.step_offered = self.operand_offered = self.row_is_open = False
         self.refusing = 0
 
     def step(self) -> None:
         if self.work is None and (self.given or self.offering):
-            self.work = self._start()
+            self.work = self.new_work()
         work, rng, pins = self.work, self.random, self.inputs
         for name, width in self._payloads.items():  # Whatever is not valid is noise.
             pins[name] = rng.getrandbits(width)
@@ -167,7 +167,7 @@ class ChannelBench(Bench):
         states = self.work and self.work.fills, self.row_is_open, self.outputs["result_valid"]
         return compress(self.reset_states, states)
 
-    def _offers(self, work: _Work) -> tuple[Table[Step], Bits | None]:
+    def _offers(self, work: Work) -> tuple[Table[Step], Bits | None]:
         """A stream holds its offer until it is taken."""
         job, rng = work.job, self.random
         self.step_offered |= work.steps < len(job.program) and rng.random() < work.pace.step
@@ -193,7 +193,7 @@ class ChannelBench(Bench):
         ):
             pins[name] = pack(fields, command) if command.kind else 0
 
-    def _advance(self, work: _Work, seen: Outputs) -> None:
+    def _advance(self, work: Work, seen: Outputs) -> None:
         if self.step_offered and seen.step_ready:
             self.step_offered, work.steps = False, work.steps + 1
         if seen.operand_ready:
@@ -205,10 +205,10 @@ class ChannelBench(Bench):
             work.results.append(seen.result)
             self.progress += 1
         if len(work.results) == len(work.job.places):
-            self._check(work)
+            self.check(work)
             self.work = None
 
-    def _check(self, work: _Work) -> None:
+    def check(self, work: Work) -> None:
         kernel = work.tensors.kernel
         if np.array(work.results)[work.job.places < 0].any():
             raise BenchError(f"{kernel} has padding that is not zero")
@@ -231,10 +231,10 @@ class ChannelBench(Bench):
             cycles = work.last_command - work.started
             self.outcomes.append(Outcome(answer, float(error.max()), share, cycles))
 
-    def _start(self) -> _Work:
+    def new_work(self) -> Work:
         p, rng = self.params, self.random
         if self.given:
-            return _Work(p, self.given[0], 0, Pace())
+            return Work(p, self.given[0], 0, Pace())
         attention = self.counters["attentions"] < self.counters["gemvs"]
         kernel = self._shape(attention)
         first_row = rng.randint(0, p.rows - divide_up(columns_needed(p, kernel), p.unit_columns))
@@ -251,7 +251,7 @@ class ChannelBench(Bench):
             context, heads, dim, value_dim, queries = kernel
             keys, values = normal(heads, context, dim), normal(heads, context, value_dim)
             tensors = AttentionTensors(normal(heads, queries, dim), keys, values)
-        return _Work(p, tensors, first_row, rng.choice(_PACES))
+        return Work(p, tensors, first_row, rng.choice(_PACES))
 
     def _shape(self, attention: bool) -> Kernel:
         p, rng = self.params, self.random

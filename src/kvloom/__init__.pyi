@@ -21,6 +21,7 @@ from .flows.noc import noc as noc
 from .flows.papi import papi as papi
 from .flows.pim import pim as pim
 from .flows.prove import prove as prove
+from .flows.regress import regress as regress
 from .flows.reproduce import reproduce as reproduce
 from .flows.run import run as run
 from .flows.serve import serve as serve

@@ -46,7 +46,9 @@ def test_a_match_leaves_equal_traces_of_the_last_500_cycles(kvloom, toy_name, si
 
 def test_trace_all_shows_the_reset_and_none_writes_nothing(toy, tmp_path):
     whole = cosim(toy, cycles=900, simulator="icarus", trace="all", out=tmp_path / "all")
-    resets = [time for time, value in vcdvcd.VCDVCD(str(whole.rtl_trace))["toy.rst"].tv if value == "1"]
+    resets = [
+        time for time, value in vcdvcd.VCDVCD(str(whole.rtl_trace))["toy.rst"].tv if value == "1"
+    ]
     assert len(resets) == 3
     assert max(resets) <= 3000
     assert cosim(toy, simulator="icarus", trace="none", out=tmp_path / "none").rtl_trace is None

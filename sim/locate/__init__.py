@@ -1,0 +1,1 @@
+"""Finding where inside a design a mismatch begins."""
