@@ -46,7 +46,7 @@ class Frame:
             start, end = end, end + (wire.width + 63) // 64
             self.spans[wire.name] = slice(start, end)
         self.words = np.zeros(end, np.uint64)
-        whole = memoryview(self.words.view(np.uint8))
+        whole = self.words.view(np.uint8).data
         self._places = {
             wire.name: (whole[8 * span.start : 8 * span.stop], wire.width)
             for wire, span in zip(self.wires, self.spans.values(), strict=True)

@@ -3,7 +3,6 @@
 import tempfile
 import time
 from collections.abc import Callable, Mapping
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -15,12 +14,12 @@ from kvloom.flows.cosim.locate import locate as locate_fault
 from kvloom.flows.cosim.sources import sources_of
 from kvloom.flows.designs.design import Design
 from kvloom.flows.designs.resolve import resolve, resolve_cycles
-from kvloom.flows.generate import bundle, verilog_of, write_bundle
+from kvloom.flows.generate import verilog_of, write_bundle
 from kvloom.flows.inputs.rtl import unchecked_files
-from kvloom.hw.verilog.names import module_prefix, plain
+from kvloom.hw.verilog.names import plain
 from kvloom.sim.bench import Bench
 from kvloom.sim.coverage.points import CoverPoint, cover_points
-from kvloom.sim.harness.build import Rtl, build
+from kvloom.sim.harness.build import build
 from kvloom.sim.harness.divergence import Divergence
 from kvloom.sim.harness.run import require_check, run
 from kvloom.sim.harness.session import Session
@@ -176,9 +175,8 @@ def cosim(
             counted = engine.end("coverage.dat") if code_coverage and verdict.match else None
             counts = counted and counted.read_text(encoding="utf-8")
         ended_at = time.perf_counter()
-        built_at += (
-            progress.detour_s() - detours_before_s
-        )  # The twin is compiled on its first step.
+        # The twin is compiled on its first step.
+        built_at += progress.detour_s() - detours_before_s
 
         inner, dumped = None, (None, None)
         if locate and exact and not verdict.match and stimulus.cycles:

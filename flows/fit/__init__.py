@@ -180,7 +180,7 @@ def _config(params: FitParams, chosen: Mapping[str, Any], core: Core) -> str:
     def anchored(name: str) -> str:
         return str(Path(name).resolve()) if Path(name).exists() else name
 
-    values = {"format_version": CONFIG_FORMAT} | params.fixed | chosen
+    values = {"format_version": CONFIG_FORMAT, **params.fixed, **chosen}
     values |= core.params.model_dump(include={"context", "memory_latency"})
     values |= {"model": anchored(params.model), "memory": anchored(values.pop("board"))}
     heading = "# From `kvloom fit`. Pass it with --config to generate, synth, cosim or meshkv.\n"

@@ -29,7 +29,8 @@ def workload(params: FitParams, board: Board) -> tuple[dict[str, Any], int]:
     if "context" not in fixed:
         longest = model_for("hardware", p.model).trained_context or p.context
         base["context"] = longest_context(base | {"context": min(p.context, longest)}, board) or 1
-    return base, min(base["context"], max(window or base["context"] for window in windows))
+    context: int = base["context"] or 1
+    return base, min(context, max(window or context for window in windows))
 
 
 def memory_problem(p: MeshkvParams, board: Board) -> str | None:

@@ -1,6 +1,5 @@
 """``kvloom sweep``: one command over a grid of flags, on Dask."""
 
-import importlib.util
 import os
 from collections import Counter
 from collections.abc import Collection, Sequence
@@ -18,11 +17,10 @@ from kvloom.flows.sweep.summary import Row, as_row, summarise
 from kvloom.flows.sweep.tables import write_table
 from kvloom.spec import progress
 from kvloom.spec.effect import no_effect
-from kvloom.spec.errors import InputError, ToolError, hint
+from kvloom.spec.errors import InputError, hint
 from kvloom.spec.files.outputs import will_write, writes
 from kvloom.spec.results import UNLISTED
 from kvloom.spec.sweep import COMMANDS, SEED, SweepParams
-from kvloom.spec.tools.extras import install_command
 
 _TABLES = ("points", "summary", "pareto")
 

@@ -60,14 +60,14 @@ def run_jobs(
         arriving: Any = as_completed(pending, client.loop, with_results=True, raise_errors=False)
         for future, outcome in arriving:
             job = pending.pop(future)
-            if future.status != "error" and not isinstance(outcome, BaseException):
-                yield job, outcome
-            elif future.status != "error":
+            if future.status == "error":
+                kind, error, _ = outcome
+                died = "every worker that ran this point died; out of memory?"
+                yield job, failed(died if kind is KilledWorker else f"{kind.__name__}: {error}")
+            elif isinstance(outcome, BaseException):
                 raise ToolError("the scheduler has gone; run the command again to finish the rest")
-            elif isinstance(outcome[1], KilledWorker):
-                yield job, failed("every worker that ran this point died; out of memory?")
             else:
-                yield job, failed(f"{outcome[0].__name__}: {outcome[1]}")
+                yield job, outcome
             future.release()
 
 

@@ -115,8 +115,10 @@ class Episodes:
         k[1:, :, :shared], v[1:, :, :shared] = k[0, :, :shared], v[0, :, :shared]
         self.q, self.k, self.v = q, k, v
 
-        earlier = (np.pad(t[:, :, :-1], [(0, 0), (0, 0), (skipped, 0), (0, 0)]) for t in (k, v))
-        self.session.preload(self.layer, *earlier, first_block)
+        keys, values = (
+            np.pad(t[:, :, :-1], [(0, 0), (0, 0), (skipped, 0), (0, 0)]) for t in (k, v)
+        )
+        self.session.preload(self.layer, keys, values, first_block)
         yield from self.session.append(self.layer, self.length - 1, k[:, :, -1], v[:, :, -1])
 
     def _attend(self, window: int) -> Script[None]:

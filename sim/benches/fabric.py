@@ -228,8 +228,10 @@ class FabricBench(PortBench):
     def idle(self) -> bool:
         if fabric_tiles.has_clients(self.tiles):
             return False
-        reads = (column(self.tiles.memories, name) for name in (Memory.asked, Memory.served))
-        return np.array_equal(*reads) and is_empty(self.fabric.net)
+        asked, served = (
+            column(self.tiles.memories, name) for name in (Memory.asked, Memory.served)
+        )
+        return np.array_equal(asked, served) and is_empty(self.fabric.net)
 
     def _tally(self) -> None:
         f, seen = self.fabric, self.tiles.tally

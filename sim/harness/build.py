@@ -206,6 +206,9 @@ def _optimisation(work: Path) -> str:
 def make(tool: Program, work: Path, *, optimise: str = "-O1") -> None:
     """Compile what Verilator wrote into ``work`` with the prefix ``Vtop``."""
     environment = tool.environment(MAKEFLAGS="")
+    if tool.fetched:  # For the lz4 and zlib beside it, which writing FST needs.
+        prefix = tool.path.parents[1]
+        environment |= {"CPATH": str(prefix / "include"), "LIBRARY_PATH": str(prefix / "lib")}
     environment.setdefault("CCACHE_DIR", str(cache_dir("ccache")))
     # Verilator's own runtime, most of a small build, is then compiled once for all designs.
     ccache = "ccache" if shutil.which("ccache", path=environment["PATH"]) else ""

@@ -44,11 +44,10 @@ class _Block:
             return None
         both = np.array([self.bench.outputs.words[self.port_words], row[self.outputs]])
         self.packing.mask(both)
-        return (
-            describe(self.ports, cycle, *both, np.zeros_like(both[0]))
-            if (both[0] != both[1]).any()
-            else None
-        )
+        golden, rtl = both
+        if (golden == rtl).all():
+            return None
+        return describe(self.ports, cycle, golden, rtl, np.zeros_like(rtl))
 
 
 class InnerBlocks:
