@@ -1,63 +1,82 @@
-"""Lock-step on the fabric through cocotb and Verilator, against Amaranth's own simulator.
+"""Lock-step on the 4x4 fabric, against an earlier commit and against a bare C++ loop.
 
-Both run the same bench from the same seed with traces off, and compare the same wires. Rates are
-in CPU time, of the twin and the simulator together. Building and elaborating are left out of both.
+Each commit runs ``kvloom run mistral-7b`` and ``kvloom cosim fabric`` with traces off, once to warm
+its caches and once for the figure. Times are the CPU's, of the twin and the simulator together.
+The bare loop gives the same stimulus to the same Verilated model, and checks nothing.
 
-usage: python benchmarks/lockstep.py [--mesh 4x4] [--cycles 10000] [--baseline-cycles 80]
+usage: python benchmarks/lockstep.py [--cycles 50000] [--against 28c2cf5]
 """
 
 import argparse
-import itertools
 import os
-import time
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
 
-from kvloom.flows.cosim import cosim
-from kvloom.flows.designs.resolve import resolve
-from kvloom.sim.harness.lockstep import compare
-from kvloom.sim.harness.native import NativeEngine
+import numpy as np
+
+from kvloom import FabricParams, RunParams, find_design
+from kvloom.flows.cosim.sources import sources_of
+from kvloom.flows.inputs.shapes import fit_model
+from kvloom.sim.bench import Bench
+from kvloom.sim.benches.fabric import FabricBench
+from kvloom.sim.harness.build import build
 from kvloom.sim.harness.record import Recording
 
+ROOT = Path(__file__).resolve().parents[1]
+MODEL = "mistral-7b"
+CALLS = {
+    "a decode step": f"run(RunParams(model={MODEL!r}, cycles=cycles), trace='none')",
+    "random traffic": "cosim('fabric', cycles=cycles, trace='none')",
+}
+TIMER = """
+import os
+from kvloom import RunParams, cosim, run
+for cycles in (100, {cycles}):
+    started = sum(os.times()[:4])
+    result = {call}
+assert result.match and result.build_reused
+print(result.cycles / (sum(os.times()[:4]) - started), result.signals)
+"""
 
-def cpu_s() -> float:
-    return sum(os.times()[:4])
+
+def lockstep_rate(tree: Path, call: str, cycles: int) -> tuple[float, int]:
+    command = [sys.executable, "-P", "-c", TIMER.format(call=call, cycles=cycles)]
+    environment = os.environ | {"PYTHONPATH": str(tree / "src")}
+    rate, signals = subprocess.check_output(command, env=environment).split()
+    return float(rate), int(signals)
+
+
+def bare_rate(params: FabricParams, bench: Bench, cycles: int, folder: Path) -> float:
+    rows = np.vstack([np.column_stack([b.inputs, b.resets]) for b in Recording(bench, cycles)])
+    rows.tofile(stimulus := folder / "stimulus")
+    rtl, _ = sources_of(find_design("fabric"), params, None, None)
+    loop = [Path(__file__).with_name("bare_loop.cpp")]
+    program = build(rtl, bench.inputs, bench.outputs, "verilator", player=loop).command[0]
+    return len(rows) / float(subprocess.check_output([program, stimulus, str(rows[0].nbytes)]))
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--mesh", default="4x4")
-    parser.add_argument("--cycles", type=int, default=10_000)
-    parser.add_argument("--baseline-cycles", type=int, default=80)
+    parser.add_argument("--cycles", type=int, default=50_000)
+    parser.add_argument("--against", default="28c2cf5")
     args = parser.parse_args()
-    design, params = resolve("fabric", {"mesh": args.mesh})
+    step, windows, _ = fit_model(RunParams(model=MODEL), MODEL, RunParams(model=MODEL).window)
+    benches = ((step.part(FabricParams), windows), (FabricParams(), ()))
 
-    started = cpu_s()
-    first = cosim(design, params, cycles=1)
-    print(
-        f"first run, build {'reused' if first.build_reused else 'made'}: {cpu_s() - started:.1f} s"
-    )
-    started, ours = cpu_s(), time.process_time()
-    result = cosim(design, params, cycles=args.cycles)
-    rate, ours = result.cycles / (cpu_s() - started), time.process_time() - ours
-    assert result.match
-    assert result.build_reused
-    print(f"{result.signals} signals and {result.bits:,} bits on each of {result.cycles:,} cycles")
-    print(f"cocotb and Verilator: {rate:,.0f} cycles/s")
-    print(
-        f"  of which the bench and the comparison take {1e6 * ours / result.cycles:.0f} us a cycle"
-    )
-
-    bench = design.bench(params, 1)
-    engine = NativeEngine(design.component(params), bench.inputs, bench.outputs)
-    assert not engine.absent
-    recording = Recording(bench, args.cycles)
-    batches = itertools.takewhile(lambda batch: batch.first < args.baseline_cycles, recording)
-    started = cpu_s()
-    comparison = compare(batches, bench.outputs, engine, lambda golden, rtl: None)
-    baseline = comparison.cycles / (cpu_s() - started)
-    assert comparison.divergence is None
-    assert comparison.failure is None
-    print(f"Amaranth's simulator: {baseline:,.1f} cycles/s over the first {comparison.cycles}")
-    print(f"ratio: {rate / baseline:,.0f}")
+    with tempfile.TemporaryDirectory() as folder:
+        earlier = Path(folder)
+        archive = subprocess.check_output(["git", "archive", args.against], cwd=ROOT)
+        subprocess.run(["tar", "-x"], input=archive, cwd=earlier, check=True)
+        for (name, call), (params, windows) in zip(CALLS.items(), benches, strict=True):
+            then, signals_then = lockstep_rate(earlier, call, args.cycles)
+            now, signals = lockstep_rate(ROOT, call, args.cycles)
+            bare = bare_rate(params, FabricBench(params, 1, windows), args.cycles, earlier)
+            print(f"{name}, in cycles a second")
+            print(f"  lock-step   {now:7,.0f}  comparing {signals} signals")
+            print(f"  {args.against:10}  {then:7,.0f}  comparing {signals_then}; {now / then:.1f}x")
+            print(f"  bare loop   {bare:7,.0f}  {now / bare:.2f} of it", flush=True)
 
 
 if __name__ == "__main__":

@@ -3,6 +3,7 @@
 Every hardware command then takes it by name:
 
     kvloom cosim examples/own_block.py:PACKET_SUM --set width=24
+    kvloom regress examples/own_block.py:PACKET_SUM
     kvloom synth examples/own_block.py:PACKET_SUM --target ecp5
     kvloom mutate examples/own_block.py:PACKET_SUM
 
@@ -68,6 +69,9 @@ class PacketSumTwin:
 class PacketSumBench(PortBench):
     """Random packets under random back-pressure. Each sum is also checked against `sum`."""
 
+    reset_states = ("a sum waits",)
+    drives_reset = True
+
     def __init__(self, params: SumParams, seed: int) -> None:
         self.params, self.rng = params, random.Random(seed)
         word = Wire("words_payload", params.width)
@@ -75,6 +79,7 @@ class PacketSumBench(PortBench):
         self.inputs = Frame([Wire("words_valid"), word, Wire("last"), Wire("sums_ready")])
         self.outputs = Frame([Wire("words_ready"), Wire("sums_valid"), total])
         self.offering = True
+        self.aim_for({"a sum wraps round": 10, "a word waits for a sum to go": 10})
 
     def reset(self) -> None:
         self.twin = PacketSumTwin(self.params)
@@ -87,6 +92,7 @@ class PacketSumBench(PortBench):
         if self.offering and not self.packet:
             self.packet += (rng.getrandbits(width) for _ in range(rng.randint(1, 5)))
             self.awaited.append(sum(self.packet) % (1 << width))
+            self.cover("a sum wraps round", sum(self.packet) >> width > 0)
         # A stream holds its offer until it is taken.
         self.holding = self.holding or (bool(self.packet) and rng.random() < 0.7)
         self.inputs["words_valid"], self.inputs["sums_ready"] = self.holding, rng.random() < 0.6
@@ -96,7 +102,11 @@ class PacketSumBench(PortBench):
     def predict(self) -> None:
         self.twin.step(self.inputs, self.outputs)
 
+    def current_states(self) -> list[str]:
+        return ["a sum waits"] if self.twin.full else []
+
     def observe(self) -> None:
+        self.cover("a word waits for a sum to go", self.holding and not self.outputs["words_ready"])
         if self.holding and self.outputs["words_ready"]:
             self.holding = False
             self.packet.popleft()

@@ -45,7 +45,7 @@ async def own_stimulus_against_the_twin(dut):
         driver.drive()
         bench.predict()
         await FallingEdge(dut.clk)
-        assert (monitor.sample().words == bench.outputs.words).all()
+        monitor.check()
         await RisingEdge(dut.clk)
     assert monitor.frame["sums_payload"] == 2
 

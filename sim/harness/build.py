@@ -6,7 +6,7 @@ import re
 import shutil
 import tempfile
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from importlib import metadata
 from pathlib import Path
@@ -31,15 +31,14 @@ _VERILATE = (
     *("-LDFLAGS", "-Lcocotb -lcocotbvpi_verilator -Wl,-rpath-link,cocotb"),
 )
 _TRACE = (
-    "--trace-fst",
-    "--trace-underscore",
-    "--trace-max-width",
-    "65536",
-    "--trace-max-array",
-    "0",
+    *("--trace-fst", "--trace-underscore"),
+    *("--trace-max-width", "65536", "--trace-max-array", "0"),
 )
 _COVER = ("--coverage-line", "--coverage-toggle", "--coverage-underscore")
-_ROWS = Path(__file__).with_name("rows.cpp")
+_PLAYER = (
+    cocotb_config.share_dir / "lib" / "verilator" / "verilator.cpp",
+    Path(__file__).with_name("rows.cpp"),
+)
 _MISFIT = re.compile(
     r"%Error|PINNOTFOUND|PINMISSING|WIDTH|ASSIGNIN|error:|expects \d+ bit|dangling input|coerced"
 )
@@ -75,13 +74,17 @@ def build(
     probes: Literal["required", "optional", "none"] = "required",
     waves: bool = False,
     coverage: bool = False,
+    player: Sequence[Path] = _PLAYER,
 ) -> Build:
-    """Compile ``rtl`` for a bench's frames. Only Verilator counts ``coverage``."""
+    """Compile ``rtl`` for a bench's frames.
+
+    Only Verilator counts ``coverage``, and ``player`` is the C++ that drives its model.
+    """
     if simulator not in SIMULATORS:
         raise InputError(f"unknown simulator {simulator!r}; choose {' or '.join(SIMULATORS)}")
     tool = require_tool(SIMULATORS[simulator])
     direct, extras = simulator == "verilator", _TRACE * waves + _COVER * coverage
-    elaborate = functools.partial(_verilate, extras=extras) if direct else _iverilog
+    elaborate = functools.partial(_verilate, extras=extras, player=player) if direct else _iverilog
     wrap = functools.partial(wrapper.wrap, rtl.top, inputs, outputs, direct=direct, waves=waves)
     files = {**rtl.headers, **rtl.sources}
 
@@ -109,8 +112,8 @@ def build(
 
     key = digest(
         *(simulator, str(tool.path), tool.version, metadata.version("cocotb"), probes),
-        *(Path(__file__).read_bytes(), _ROWS.read_bytes(), wrap().text, *extras, *rtl.defines),
-        *rtl.search,
+        *(file.read_bytes() for file in (Path(__file__), *player)),
+        *(wrap().text, *extras, *rtl.defines, *rtl.search),
         *(part for item in files.items() for part in item),
     )
     folder, reused = cached_folder("simulators", key, fill)
@@ -119,15 +122,8 @@ def build(
         command = (program, "+verilator+error+limit+1000000")
     else:
         library = cocotb_config.lib_entry("vpi", "icarus")
-        command = (
-            tool.helper("vvp"),
-            "-n",
-            "-i",
-            "-m",
-            library,
-            program,
-            "-fst" if waves else "-none",
-        )
+        dumps = "-fst" if waves else "-none"
+        command = (tool.helper("vvp"), "-n", "-i", "-m", library, program, dumps)
     absent = frozenset((folder / "absent").read_text("utf-8").split())
     return Build(command, direct, absent, reused)
 
@@ -153,21 +149,13 @@ def _iverilog(tool: Program, rtl: Rtl, work: Path) -> tuple[int, str]:
     return done.returncode, done.stdout
 
 
-def _verilate(tool: Program, rtl: Rtl, work: Path, extras: tuple[str, ...]) -> tuple[int, str]:
-    shutil.copy(cocotb_config.share_dir / "lib" / "verilator" / "verilator.cpp", work)
-    shutil.copy(_ROWS, work)
+def _verilate(
+    tool: Program, rtl: Rtl, work: Path, extras: Sequence[str], player: Sequence[Path]
+) -> tuple[int, str]:
+    copies = [Path(shutil.copy(file, work)).name for file in player]
     (work / "cocotb").unlink(missing_ok=True)
     (work / "cocotb").symlink_to(cocotb_config.libs_dir)
-    flags = (
-        *_VERILATE,
-        *extras,
-        "-Mdir",
-        ".",
-        "--top-module",
-        wrapper.TOP,
-        "verilator.cpp",
-        _ROWS.name,
-    )
+    flags = (*_VERILATE, *extras, "-Mdir", ".", "--top-module", wrapper.TOP, *copies)
     flags += _share_code(rtl, work)
     done = tool.run(*flags, *_source_arguments(rtl), cwd=work, check=False)
     return done.returncode, done.stdout

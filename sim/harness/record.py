@@ -56,9 +56,8 @@ class Recording:
                 seen.mask(golden[:count])
                 seen.require_fit(golden[:count])
                 yield Batch(batch.first, batch.resets[:count], stimulus[:count], golden[:count])
-            size = min(
-                largest, 4 * size
-            )  # Small batches first, so an early mismatch shows at once.
+            # Small batches come first, so that an early mismatch shows at once.
+            size = min(largest, 4 * size)
 
     def _fill(self, batch: Batch) -> bool:
         """Returns whether the run goes on."""
