@@ -1,6 +1,9 @@
 """``kvloom mutate``: inject faults into a design's netlist, and count those its bench catches."""
 
+import functools
+import os
 from collections.abc import Mapping
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -87,21 +90,24 @@ def mutate(
                 "put that right first, with `kvloom cosim`"
             )
 
-        prover, killed, equivalent, survivors = None, 0, 0, []
-        with progress.task("trying the mutants", mutants) as advance:
-            for fault in candidates:
-                if killed + len(survivors) == mutants:
-                    break
-                if runner.caught_at(fault.number) is not None:
-                    killed += 1
-                elif proof_s and (prover := prover or Prover(work, bench.outputs)).is_equivalent(
-                    fault.number, proof_s
-                ):
-                    equivalent += 1
-                    continue
-                else:
-                    survivors.append(_survivor(fault, sources))
-                advance(1)
+        prover = functools.cache(lambda: Prover(work, bench.outputs))
+        killed, equivalent, survivors = 0, 0, []
+        with (
+            progress.task("trying the mutants", mutants) as advance,
+            ThreadPoolExecutor(os.cpu_count()) as pool,
+        ):
+            while batch := candidates[: mutants - killed - len(survivors)]:
+                del candidates[: len(batch)]
+                caught = pool.map(runner.caught_at, (fault.number for fault in batch))
+                for fault, cycle in zip(batch, caught, strict=True):
+                    if cycle is not None:
+                        killed += 1
+                    elif proof_s and prover().is_equivalent(fault.number, proof_s):
+                        equivalent += 1
+                        continue
+                    else:
+                        survivors.append(_survivor(fault, sources))
+                    advance(1)
 
     counted = killed + len(survivors)
     score = killed / counted if counted else 1.0

@@ -76,10 +76,13 @@ def locate(run: FailedRun) -> InnerDivergence | None:
     hierarchy, given = Hierarchy(texts, run.own.top), b"".join(run.rtl.sources.values()).decode()
     if all(text in given for text in texts.values()):
         return _first_block(run, hierarchy)
-    ours, theirs = (
-        set(re.findall(r"(\w+)\s*<?=", text)) for text in ("".join(texts.values()), given)
-    )
+    # In RTL that was written afresh, a net of the same name may mean something else.
+    ours, theirs = _statements("".join(texts.values())), _statements(given)
     return _first_net(run, hierarchy) if 2 * len(ours & theirs) > len(ours) else None
+
+
+def _statements(text: str) -> set[str]:
+    return {each for each in re.sub(r"//.*|\s", "", text).split(";") if "=" in each}
 
 
 def _first_net(run: FailedRun, hierarchy: Hierarchy) -> InnerDivergence | None:

@@ -66,7 +66,7 @@ _ROWS: tuple[Design[Any], ...] = (
         MeshParams,
         Lazy("hw.noc.dedup:Dedup"),
         Lazy("sim.benches.dedup:DedupBench"),
-        cycles=20_000,
+        cycles=60_000,
         proofs=("dedup",),
     ),
     Design(

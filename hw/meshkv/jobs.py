@@ -61,7 +61,7 @@ class Jobs(wiring.Component):
     def elaborate(self, platform: object) -> Module:
         m, p, places = Module(), self.params, self.params.job_places
         m.submodules.ripe = ripe = Queue(Spread(place=bits_for(places)), depth=places)
-        m.submodules.jobs = jobs = Memory(shape=job_layout(p), depth=max(2, places), init=[])
+        m.submodules.places = jobs = Memory(shape=job_layout(p), depth=max(2, places), init=[])
         unused = Signal(places, init=(1 << places) - 1)
         ages = self._ages(m, unused)
 

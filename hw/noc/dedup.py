@@ -71,7 +71,7 @@ class Dedup(wiring.Component):
 
         hit = Signal()
         inserted = Signal()
-        entry = Signal.like(oldest, name="entry")
+        entry = Signal.like(oldest, name="entry", reset_less=True)
         wanted = Signal.like(self.dests, name="wanted")
         if p.bloom:
             self._bloom(m, inserted, turn)
@@ -105,7 +105,7 @@ class Dedup(wiring.Component):
         size, found = p.bloom_bits // 2, []
         for n, taps in enumerate(bloom_taps(p.bloom_bits)):
             index = named(m, f"hash{n}", Cat(_parity(self.tag, tap) for tap in taps))
-            last = Signal.like(index, name=f"last_hash{n}")
+            last = Signal.like(index, name=f"last_hash{n}", reset_less=True)
             young, old = (Signal(size, name=f"bloom{n}_{age}") for age in ("young", "old"))
             grown = named(m, f"bloom{n}_grown", young | (inserted << last)[:size])
             m.d.sync += [last.eq(index), young.eq(Mux(turned, 0, grown))]

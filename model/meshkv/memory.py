@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from kvloom.model.bits import copy_words, field, words_for
 from kvloom.model.jit import fragment, kernel
 from kvloom.model.meshkv.setup import Setup, block_of
-from kvloom.model.records import Ints, Record, Table, ints, table
+from kvloom.model.records import Ints, Record, Table, column, ints, table
 from kvloom.spec.accelerator import AcceleratorParams
 from kvloom.spec.fabric import MAX_SLOTS
 from kvloom.spec.fields import width_of
@@ -68,6 +68,11 @@ def new_memories(params: AcceleratorParams, frames: int) -> Memories:
     blocks = 1 << width_of(params.block_fields) if frames else 0
     storage = ints(frames * params.block_flits, words_for(params.word_bits))
     return Memories(ports, np.zeros((params.mesh.nodes, blocks), np.int32), storage)
+
+
+def last_word_at(memories: Memories) -> int:
+    """The cycle from which the rate allows the word after the latest."""
+    return int(column(memories.ports, MemoryPort.next_tick).max()) >> _TICK_BITS
 
 
 @kernel

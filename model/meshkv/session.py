@@ -15,7 +15,7 @@ from kvloom.model.meshkv.cache import block_bytes
 from kvloom.model.meshkv.host import Host, Phase, Swap
 from kvloom.model.meshkv.host_ports import with_commands
 from kvloom.model.meshkv.machine import new_machine
-from kvloom.model.meshkv.memory import ABSENT
+from kvloom.model.meshkv.memory import ABSENT, last_word_at
 from kvloom.model.meshkv.swapper import all_loads
 from kvloom.model.meshkv.swaps import best_swap
 from kvloom.model.records import Ints
@@ -65,8 +65,8 @@ class Session:
 
     @property
     def activity(self) -> int:
-        """Rises as long as flits move."""
-        return int(self.machine.net.state.moved_at)
+        """About when a flit last moved, or a memory last gave a word."""
+        return max(int(self.machine.net.state.moved_at), last_word_at(self.machine.memories))
 
     def loads(self) -> Ints:
         """How full each tile's links have been since the last proposal of a swap."""
@@ -159,4 +159,4 @@ class Session:
                 return end.value
             while not run_until(self.machine, self.now + SLICE_CYCLES):
                 if self.now - self.activity > SLICE_CYCLES // 2:
-                    raise RuntimeError(f"the twin has not moved a flit since cycle {self.activity}")
+                    raise RuntimeError(f"the twin has stood still since cycle {self.activity}")

@@ -1,7 +1,7 @@
 """Proving that no legal input can tell a mutant from the design, so no bench could catch it."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from kvloom.sim.frame import Frame
@@ -42,6 +42,13 @@ class Prover:
                 return True
         return False
 
+    def _ones_after_reset(self, select: Mapping[int, int]) -> set[int]:
+        """Every run starts with a cycle of reset, in which the other inputs are zero."""
+        design = self._design
+        zeros = dict.fromkeys((*design.inputs, *design.registers), FALSE)
+        values = Circuit().add(design, {**zeros, **select, design.net("rst")[0]: TRUE})
+        return {node for node, after in design.registers.items() if look_up(values, after) == TRUE}
+
     def _miter(self, circuit: Circuit, mutant: int, *, same_state: bool) -> int:
         """A literal that rises when a legal run has told the mutant from the design."""
         design = self._design
@@ -49,7 +56,8 @@ class Prover:
 
         def copy(number: int) -> dict[int, int]:
             select = {node: number >> place & 1 for place, node in enumerate(design.net(SELECT))}
-            return circuit.add(design, shared | select)
+            ones = () if same_state else self._ones_after_reset(select)
+            return circuit.add(design, shared | select, ones)
 
         good = copy(0)
         if same_state:

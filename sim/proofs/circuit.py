@@ -1,6 +1,6 @@
 """An and-inverter graph that can be added to, stepped in time, simulated and written for ABC."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Container, Iterable, Mapping, Sequence
 from itertools import zip_longest
 
 from kvloom.sim.proofs.netlist import Netlist
@@ -65,16 +65,24 @@ class Circuit:
         self.registers[broken] = held ^ 1
         return held
 
-    def add(self, netlist: Netlist, driven: Mapping[int, int]) -> dict[int, int]:
-        """Copy a netlist in, with some of its nodes ``driven``. Return where its nodes went."""
-        placed = {node: self.fresh() for node in (*netlist.inputs, *netlist.registers)}
+    def add(
+        self, netlist: Netlist, driven: Mapping[int, int], ones: Container[int] = ()
+    ) -> dict[int, int]:
+        """Copy a netlist in, with some of its nodes ``driven``. Return where its nodes went.
+
+        Its registers among ``ones`` start at one, by being held inverted.
+        """
+        placed = {
+            node: self.fresh() ^ (node in ones) for node in (*netlist.inputs, *netlist.registers)
+        }
         placed.update(driven)
         for gate, (a, b) in netlist.gates.items():
             if gate not in driven:
                 placed[gate] = self.both(look_up(placed, a), look_up(placed, b))
         for register, value in netlist.registers.items():
             if register not in driven:
-                self.registers[placed[register]] = look_up(placed, value)
+                inverted = register in ones
+                self.registers[placed[register] ^ inverted] = look_up(placed, value) ^ inverted
         return placed
 
     def cone(self, roots: Iterable[int], *, over_time: bool = False) -> list[int]:

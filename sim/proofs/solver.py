@@ -89,6 +89,8 @@ class Solver:
         reached = {int(index): int(cycle) for index, cycle in hits}
         finished = [int(cycle) + 1 for cycle in re.findall(r"^ *(\d+) \+ :", log, re.MULTILINE)]
         never = "Property proved." in log or "reachable states are visited" in log
+        # That is all that pdr says of a target which has been simplified to false.
+        never |= "All outputs solved or timed out" in log and not reached
         return Answer(reached, max(finished, default=0), never, run)
 
 

@@ -10,7 +10,7 @@ from kvloom.flows.cosim import cosim
 from kvloom.flows.generate import bundle, generate
 from kvloom.sim.trace.read import open_trace
 
-SMALL = {"payload_bits": 16}
+SMALL = {"payload_bits": 64}
 
 
 def line_of(found):
@@ -58,22 +58,22 @@ def test_a_fault_in_kvloom_s_own_verilog_names_the_innermost_block(monkeypatch, 
     def careless(verilog):
         texts = dict(sources(verilog))
         name = next(name for name in texts if name.endswith("dedup.v"))
-        texts[name], edits = re.subn(r"assign filtered = ", r"\g<0>1'b1 | ", texts[name])
+        texts[name], edits = re.subn("wanted & ~served_before", "wanted & ~16'h0", texts[name])
         assert edits
         return texts
 
     monkeypatch.setattr(bundle, "sources", careless)
     result = cosim("mesh", SMALL | {"mesh": "2x1"}, simulator="icarus", out=tmp_path)
     found = result.first_inner_divergence
-    assert (found.block, found.net.split(".")[-1]) == ("dedup", "filtered")
+    assert (found.block, found.net.split(".")[-1]) == ("dedup", "fresh")
     assert re.fullmatch(r"router\d\.\w+", found.instance)
-    assert "1'b1 | " in line_of(found)
+    assert "~16'h0" in line_of(found)
 
 
 @pytest.mark.parametrize("simulator", ["verilator", "icarus"])
 def test_waves_hold_the_hierarchy_and_open_at_the_fault(kvloom, toy, toy_name, simulator):
     generate(toy, out=Path("rtl"))
-    stage = Path("rtl/toy_stage.v")
+    stage = Path("rtl/stage.v")
     late = "  integer age = 0;\n  always @(posedge clk) age <= age + 1;\n\n  assign"
     text = stage.read_text().replace("  assign", late, 1).replace(" + 1'h1", " + (age < 900)")
     stage.write_text(text)

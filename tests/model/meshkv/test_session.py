@@ -135,6 +135,12 @@ print(s.now, s.machine.net.sent.sum())
 """
 
 
+def test_a_long_task_that_moves_no_flit_is_no_hang():
+    session = Session(AcceleratorParams(fabric="near", mesh="1x1", context="64k", layers=1))
+    session.run(session.attend(0, 65536))
+    assert session.now > 8 * 65536 * 8
+
+
 def test_the_twin_stays_within_its_arrays(capsys):
     """Compiled code checks no bounds, so run it once as plain Python, which does."""
     exec(UNCOMPILED, {})
