@@ -143,8 +143,9 @@ def _is_scalar(value: object) -> bool:
 
 def _shorten(golden: str, rtl: str) -> tuple[str, str]:
     """Cut two wide values down to the same digits, from just before the first that differs."""
-    if len(golden) <= _LONGEST_VALUE:
+    if (size := max(len(golden), len(rtl))) <= _LONGEST_VALUE:
         return golden, rtl
+    golden, rtl = (each[:2] + each[2:].zfill(size - 2) for each in (golden, rtl))
     first = next((i for i, (a, b) in enumerate(zip(golden, rtl, strict=False)) if a != b), 0)
     start = max(0, min(first - 8, len(golden) - _LONGEST_VALUE))
     end = start + _LONGEST_VALUE
