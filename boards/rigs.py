@@ -13,8 +13,11 @@ from kvloom.hw.hierarchy import WrittenElsewhere, flat_ports
 from kvloom.hw.layouts import layout, unpacked
 from kvloom.hw.logic import following
 from kvloom.hw.pim.bank import Bank
-from kvloom.spec.axi import RESULT_HEADER, bus_bytes
+from kvloom.spec.axi import bus_bytes
 from kvloom.spec.build import MeshkvBoardParams, PimBoardParams
+from kvloom.spec.fields import bits_for
+from kvloom.spec.meshkv_axi import RESULT_HEADER
+from kvloom.spec.paging import share_bytes
 
 
 class Rig(wiring.Component):
@@ -42,12 +45,6 @@ class MeshkvRig(Rig):
 
     params: MeshkvBoardParams
 
-    def __init__(
-        self, params: MeshkvBoardParams, vectors: Vectors, module: str, ram_bytes: int
-    ) -> None:
-        super().__init__(params, vectors, module)
-        self.ram_bytes = ram_bytes
-
     def elaborate(self, platform: Any) -> Module:
         m, p = Module(), self.params
         test, resetting = self.add_test(m, "meshkv")
@@ -55,7 +52,7 @@ class MeshkvRig(Rig):
         clocking = {"aclk": ClockSignal(), "aresetn": ~resetting}
         m.submodules.core = WrittenElsewhere(self.module, core, **clocking)
         for node in range(p.mesh.nodes):
-            ram = AxiRam(bus_bytes(p.payload_bits), self.ram_bytes)
+            ram = AxiRam(bus_bytes(p.payload_bits), 1 << bits_for(share_bytes(p)))
             m.submodules[f"ram{node}"] = ResetInserter(resetting)(ram)
             wiring.connect(m, getattr(core, f"m_axi_tile{node}"), ram.bus)
 

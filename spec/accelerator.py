@@ -16,7 +16,7 @@ from kvloom.spec.fabric import (
     TakvParams,
 )
 from kvloom.spec.fields import Fields, bits_for, width_of
-from kvloom.spec.head_maps import most_heads_in_a_column
+from kvloom.spec.fixed_point import SCALE_FIELDS
 from kvloom.spec.kv import MAX_BLOCK_TOKENS, MAX_VECTOR_FLITS
 from kvloom.spec.noc import MAX_SIDE, PAPER, MeshParams
 from kvloom.spec.params import Count, param
@@ -54,7 +54,8 @@ QUERY_TAG: Fields = (
     ("index", bits_for(MAX_VECTOR_FLITS)),
 )
 """Word ``index`` of the query for a tile's ``context``, and where that head's part goes."""
-DESCRIPTOR_TAG: Fields = (_KIND, ("second", 1))
+DESCRIPTOR_TAG: Fields = (_KIND, ("second", 1), ("scale", width_of(SCALE_FIELDS)))
+"""The first word's ``scale`` is the task's. Zero stands for that of heads of ``head_dim``."""
 TASK_WORDS: tuple[Fields, Fields] = (
     (
         ("start", bits_for(MAX_SEGMENTS)),
@@ -120,20 +121,19 @@ class AcceleratorParams(TakvParams, AttentionParams):
         return self
 
     def _longest_task(self) -> int:
-        """Under ``near`` a tile sums only its own blocks, which are dealt round a ring of tiles."""
-        rings = {"paper": self.mesh.height, "central": self.ports}
-        ring = rings.get(self.placement, self.mesh.nodes)
+        """Under ``near`` a tile sums only its own blocks."""
         if self.moves_kv or is_plugin(self.placement):
             return self.capacity
-        return min(self.capacity, -(-self.segments // ring) * self.block_tokens)
+        return min(self.capacity, -(-self.segments // self.ring) * self.block_tokens)
 
     def _enough_root_slots(self) -> int:
         heads = self.heads * self.batch
-        if heads <= self.root_slots or self.heads % self.kv_heads:  # The latter is refused later.
-            return self.root_slots
-        dealt_in_turn = -(-heads // self.mesh.width)
-        needed = most_heads_in_a_column(self) if self.moves_kv else dealt_in_turn
-        return min(MAX_ROOT_SLOTS, max(self.root_slots, needed))
+        return min(MAX_ROOT_SLOTS, max(self.root_slots, -(-heads // self.mesh.width)))
+
+    @property
+    def most_results(self) -> int:
+        """The heads that can be under way at once. They are dealt to the roots in turn."""
+        return self.root_slots * self.mesh.width
 
     @property
     def moves_kv(self) -> bool:

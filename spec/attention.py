@@ -179,7 +179,7 @@ class AttentionParams(KvFormat):
 
     @property
     def score_factor(self) -> int:
-        """A score is ``q · k × log2(e) / sqrt(head_dim)``, and its weight is two to that power."""
+        """Unless a task has a scale, a score is ``q · k × log2(e) / sqrt(head_dim)``."""
         return log2_e(self.factor_shift, over_root_of=self.head_dim)
 
     @property

@@ -242,6 +242,12 @@ class FabricParams(NetworkParams, KvFormat):
         return tuple((self.port_tile + i * nodes // self.ports) % nodes for i in range(self.ports))
 
     @property
+    def ring(self) -> int:
+        """The tiles round which a built-in placement deals a layer's blocks."""
+        rings = {"paper": self.mesh.height, "central": self.ports}
+        return rings.get(self.placement, self.mesh.nodes)
+
+    @property
     def block_fields(self) -> Fields:
         return (
             ("segment", bits_for(self.segments)),

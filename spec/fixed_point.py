@@ -18,7 +18,9 @@ DOT_RANGE_BITS = 20
 POINT_BITS = 16
 """Bits after the point in ``q · k``, in a score and in a weight."""
 FACTOR_BITS = 17
-"""Significant bits of the constant ``log2(e) / sqrt(head_dim)``."""
+"""Significant bits of what turns ``q · k`` into a score, such as ``log2(e) / sqrt(head_dim)``."""
+SCALE_FIELDS: Fields = (("factor", FACTOR_BITS), ("boost", 4))
+"""A task's scale: a score is ``q · k × 2**boost × factor >> factor_shift``. ``boost`` is signed."""
 SCORE_BITS = DOT_RANGE_BITS + 1
 """A score's signed whole part, which is its weight's exponent."""
 

@@ -1,10 +1,9 @@
 """The built-in head maps: the tile that computes each head of each stream.
 
-They are part of the contract because they decide how many slots a reduce root needs.
+They are part of the contract because the planner in the hardware deals its tasks after them.
 """
 
-from collections import Counter
-from typing import Any
+from typing import Any, NamedTuple
 
 from kvloom.spec.fabric import FabricParams
 
@@ -42,9 +41,35 @@ def packed(params: FabricParams, stream: int, head: int) -> int:
 BUILT_IN = {"column": column, "row": row, "packed": packed}
 
 
-def most_heads_in_a_column(params: FabricParams) -> int:
-    """Under a user's own map, that may be every head."""
-    if (head_map := BUILT_IN.get(params.head_map)) is None:
-        return params.batch * params.heads
-    tiles = (head_map(params, s, h) for s in range(params.batch) for h in range(params.heads))
-    return max(Counter(tile % params.mesh.width for tile in tiles).values())
+class Deal(NamedTuple):
+    """How the planner spreads tasks of any shape, so that those of the largest follow the map.
+
+    Attributes:
+        tiles: They get tasks in this order, round and round.
+        bundle: The most heads in a task.
+        spacing: Each group of sharers starts its walk this many blocks after the one before.
+    """
+
+    tiles: tuple[int, ...]
+    bundle: int
+    spacing: int
+    merges: bool
+
+    def sharers(self, group: int) -> int:
+        """The tiles that fetch together for a KV head with ``group`` heads."""
+        return min(len(self.tiles), -(-group // self.bundle)) if self.merges else 1
+
+
+def deal(params: FabricParams, contexts: int) -> Deal:
+    """A map of the user's own has no RTL, and ``column`` stands in for it."""
+    p, head_map = params, BUILT_IN.get(params.head_map, column)
+    mapped = [head_map(p, stream, head) for stream in range(p.batch) for head in range(p.heads)]
+    others = (down_columns(p, place) for place in range(p.mesh.nodes))
+    sharers = mapped[: p.heads // p.kv_heads].count(mapped[0]) if p.moves_kv else contexts
+    groups = p.batch * (p.kv_heads if p.multicast else p.heads)
+    return Deal(
+        tiles=tuple(dict.fromkeys([*mapped, *others])),
+        bundle=min(contexts, sharers) if p.multicast else 1,
+        spacing=p.mesh.nodes // groups | 1,
+        merges=p.multicast and p.moves_kv,
+    )

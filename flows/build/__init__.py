@@ -15,10 +15,8 @@ from kvloom.flows.generate import bundle, verilog_of
 from kvloom.flows.generate.axi import axi_verilog
 from kvloom.hw.verilog.emit import emit
 from kvloom.sim.board import Transcript, simulate_board
-from kvloom.spec.axi import chunk_bytes
 from kvloom.spec.build import MeshkvBoardParams, find_board
 from kvloom.spec.effect import no_effect
-from kvloom.spec.fields import pack
 from kvloom.spec.files.outputs import will_write, writes
 from kvloom.spec.files.write import copy_file, write_texts
 from kvloom.spec.idle import note_idle_hardware
@@ -133,8 +131,7 @@ def board_sources(board: str, params: Any) -> tuple[dict[str, str], Vectors]:
         vectors = attention_vectors(own, seed=1)
         core = verilog_of(design, own)
         axi = axi_verilog(design.name, own, core)
-        last_block = pack(own.address_fields, owner=own.batch - 1, segment=own.segments)
-        rig = MeshkvRig(params, vectors, axi.top, last_block * chunk_bytes(own))
+        rig = MeshkvRig(params, vectors, axi.top)
         files = bundle.sources(core) | axi.sources
     else:
         core = verilog_of(design, own)

@@ -17,6 +17,7 @@ from kvloom.spec.axi import bus_bytes
 from kvloom.spec.errors import InputError, ToolError
 from kvloom.spec.fields import pack
 from kvloom.spec.fp import FP16
+from kvloom.spec.meshkv_axi import header_beats
 from kvloom.spec.pim.bank import MAC_SPACING, BankParams
 from kvloom.spec.pim.commands import Kind
 
@@ -27,6 +28,7 @@ _TOLERANCE = 2.0**-5
 
 def attention_vectors(params: AcceleratorParams, seed: int) -> Vectors:
     """Append a random context token by token, then attend over it with every head."""
+    from kvloom.model.axi.unstalled import planned_attention
     from kvloom.model.meshkv.session import Session
 
     p, host, beat = params, Host(params), bus_bytes(params.payload_bits)
@@ -34,8 +36,8 @@ def attention_vectors(params: AcceleratorParams, seed: int) -> Vectors:
         raise InputError(f"the self-test's memory holds a 16-bit cache, and not {p.kv_format}")
     if p.memory_bits != p.payload_bits:
         raise InputError("the self-test's memory is as wide as the links; leave out memory_bits")
-    words = p.batch * p.context * p.kv_heads * 2 * p.append_flits
-    if (size := words * max(3 * 64, 2 * 8 * beat)) > _ROM_BITS:
+    token_beats = 2 * header_beats(p) + p.kv_heads * 2 * p.vector_flits
+    if (size := p.batch * p.context * token_beats * 8 * beat) > _ROM_BITS:
         raise InputError(
             f"the self-test keeps its whole context in block RAM, and this one takes {size:,} bits "
             f"of the {_ROM_BITS:,} set aside; lower context, kv_heads, batch or head_dim"
@@ -44,23 +46,20 @@ def attention_vectors(params: AcceleratorParams, seed: int) -> Vectors:
     k, v = to_bits(fmt, rng.normal(size=(2, p.batch, p.kv_heads, p.context, p.head_dim)))
     q = to_bits(fmt, rng.normal(size=(p.batch, p.heads, p.head_dim)))
     phases, returns = host.attention(0, p.context, q=q)
-    heads = sorted(returns, key=lambda head: (returns[head].slot, returns[head].root))
-    places = [returns[head].slot * p.mesh.width + returns[head].root for head in heads]
-    if any(target.parts > 1 for target in returns.values()) or places != [*range(len(heads))]:
+    if any(target.parts > 1 for target in returns.values()):
         raise InputError(
-            "the self-test needs each head computed on one tile, and the heads spread evenly over "
-            "the columns; use fabric=meshkv, no shared prefix, and a head for each tile"
+            "the self-test needs each head computed on one tile; use fabric=meshkv and no shared prefix"
         )
     appends = [host.append(0, t, k[:, :, t], v[:, :, t]) for t in range(p.context)]
     stimulus = from_beats(command_bytes(p, [*appends, *phases]), beat)
 
     twin = Session(p, payloads=True)
     twin.preload(0, k, v)
-    output = twin.run(twin.attend(0, p.context, q=q))
+    output = planned_attention(twin, phases[-1].operations)
     exact = [exact_attention(*(to_floats(fmt, t[s]) for t in (q, k, v))) for s in range(p.batch)]
-    _agree(output, np.array(exact))
-    padded = np.zeros((len(heads), p.result_flits * p.result_elements), "<f4")
-    padded[:, : p.head_dim] = [output[head] for head in heads]
+    _agree(output, np.concatenate(exact))
+    padded = np.zeros((len(output), p.result_flits * p.result_elements), "<f4")
+    padded[:, : p.head_dim] = output
     expected = from_beats(padded.tobytes(), p.payload_bits // 8)
     patience = 16 * (len(stimulus) + twin.now)
     return Vectors(stimulus, 8 * beat, expected, p.payload_bits, patience)

@@ -47,7 +47,7 @@ _SMALL_FABRIC = {
     "block_tokens": 8, "context": 100, "chunk_flits": 8, "memory_latency": 6, "jobs": 8,
     "group_timeout": 100,
 }  # fmt: skip
-_SMALL_TILES = _SMALL_FABRIC | {"mesh": "3x2", "lanes": 4, "root_slots": 12}
+_SMALL_TILES = _SMALL_FABRIC | {"mesh": "3x2", "lanes": 4, "root_slots": 8, "batch": 2}
 _NETWORK_PROOFS = ("router", "dedup", "mesh", "takv")
 _ROWS: tuple[Design[Any], ...] = (
     Design(
@@ -196,7 +196,7 @@ def _behind_axi(core: Design[Any]) -> Design[Any]:
         name=f"{core.name}-axi",
         summary=f"{core.name} behind AXI",
         bench=Lazy(f"sim.benches.axi.{_AXI_BENCHES[core.name]}AxiBench"),
-        cycles=12_000,
+        cycles=40_000 if core.name == "meshkv" else 12_000,
         proofs=(),
         axi=None,
         core=core.name,

@@ -7,10 +7,10 @@ from kvloom.boards.board import Board
 from kvloom.flows.inputs.boards import lack_of_room, size_text, with_board_defaults
 from kvloom.flows.inputs.shapes import fit_model
 from kvloom.flows.inputs.support import model_for
-from kvloom.spec.axi import cache_bytes
 from kvloom.spec.fabric import MODEL_SHAPE
 from kvloom.spec.fit import FitParams
 from kvloom.spec.meshkv import FROM_BOARD, MeshkvParams
+from kvloom.spec.paging import paged_bytes
 
 _WORKLOAD = {*MODEL_SHAPE, *FROM_BOARD, "model", "context", "batch", "window", "block_tokens"}
 _ANY_CORE = {"fabric": "near", "mesh": "1x1", "payload_bits": 64}
@@ -36,7 +36,7 @@ def workload(params: FitParams, board: Board) -> tuple[dict[str, Any], int]:
 def memory_problem(p: MeshkvParams, board: Board) -> str | None:
     if problem := lack_of_room(p, board):
         return problem
-    if (span := cache_bytes(p)) > board.memory_bytes:
+    if (span := paged_bytes(p)) > board.memory_bytes:
         return (
             f"the KV cache spans {size_text(span)} of addresses, more than the "
             f"{size_text(board.memory_bytes)} of {board.name}; lower --context or --batch"

@@ -27,10 +27,20 @@ from kvloom.hw.logic import named
 from kvloom.spec.attention import AttentionParams
 from kvloom.spec.elements import ELEMENTS, SCALE
 from kvloom.spec.fields import bits_for
-from kvloom.spec.fixed_point import DOT_RANGE_BITS, POINT_BITS, SHARE_BITS, WIDE_BITS
+from kvloom.spec.fixed_point import (
+    DOT_RANGE_BITS,
+    FACTOR_BITS,
+    POINT_BITS,
+    SCALE_FIELDS,
+    SHARE_BITS,
+    WIDE_BITS,
+)
 from kvloom.spec.kv import OPERAND_BITS
 
 DOT = signed(1 + DOT_RANGE_BITS + POINT_BITS)
+SCORE_SCALE = data.StructLayout(
+    {"factor": FACTOR_BITS, "boost": signed(dict(SCALE_FIELDS)["boost"])}
+)
 _FINE_BITS = 3  # A query's digits move by 0 to 3 places, and a key's by multiples of 4.
 
 
@@ -52,11 +62,13 @@ class Dot(wiring.Component):
     multiplier. Integer keys meet queries that were lined up as they arrived.
 
     Ports:
+        boost: The result is raised by this power of two. It holds still during a task.
         slice: Elements of a query and of a key. ``first`` and ``last`` are those of a token.
         result: After a token's last slice, its `q · k` in fixed point. It is `spoilt` if that or
             a product is out of range, or an element was infinite or NaN.
     """
 
+    boost: Signal
     slice: Strobe
     result: Strobe
 
@@ -71,7 +83,13 @@ class Dot(wiring.Component):
             key=slice_layout(params),
             scale=scale_layout(params),
         )
-        super().__init__({"slice": In(slice_), "result": Out(dot_signature(params))})
+        super().__init__(
+            {
+                "boost": In(SCORE_SCALE["boost"].shape),
+                "slice": In(slice_),
+                "result": Out(dot_signature(params)),
+            }
+        )
 
     def elaborate(self, platform: object) -> Module:
         m, p, given = Module(), self.params, self.slice.payload
@@ -83,7 +101,9 @@ class Dot(wiring.Component):
         else:
             scale = None
             exponent, products, special = self._multiply_floats(pipe)
-        room = pipe.wire("room", p.highest_dot_exponent - pipe.now(exponent))
+        highest = Signal(range(p.highest_dot_exponent + 16), name="highest", reset_less=True)
+        m.d.sync += highest.eq(p.highest_dot_exponent - self.boost)
+        room = pipe.wire("room", highest - pipe.now(exponent))
         share = tree(pipe, "sum", products, operator.add)
         if scale is not None:
             scaled = product(pipe, "scaled", pipe.now(share), pipe.now(scale))

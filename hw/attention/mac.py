@@ -5,7 +5,7 @@ from amaranth.lib import data, stream, wiring
 from amaranth.lib.wiring import In, Out
 
 from kvloom.hw.attention.aligner import Aligner
-from kvloom.hw.attention.dot import Dot
+from kvloom.hw.attention.dot import SCORE_SCALE, Dot
 from kvloom.hw.attention.feeder import Feeder
 from kvloom.hw.attention.flusher import Flusher
 from kvloom.hw.attention.integer_queries import IntegerQueries
@@ -35,6 +35,8 @@ class Mac(wiring.Component):
     Ports:
         query: One flit of a context's query. Always taken. Send each query once, in order, when
             the array is idle.
+        scale: A token weighs two to the power of `q · k × 2**boost × factor`, where `boost` is
+            signed. It holds still from a task's first beat until its first flush is taken.
         beat: One word of a token, for contexts 0 to `context`, which stays the same for a task.
             Words of K come in order, and so do words of V. A token's V comes after all its K, and
             at most `lead_tokens` later. Not ready while the word's queue is full, or in a flush.
@@ -45,6 +47,7 @@ class Mac(wiring.Component):
     """
 
     query: Strobe
+    scale: data.View
     beat: stream.Interface
     flush: stream.Interface
     part: stream.Interface
@@ -56,6 +59,7 @@ class Mac(wiring.Component):
         super().__init__(
             {
                 "query": In(strobe(**dict(params.query_fields))),
+                "scale": In(SCORE_SCALE),
                 "beat": In(stream.Signature(layout(params.beat_fields))),
                 "flush": In(stream.Signature(layout(params.flush_fields))),
                 "part": Out(stream.Signature(layout(params.part_fields))),
@@ -123,6 +127,8 @@ class Mac(wiring.Component):
             m.submodules[f"dot{unit}"] = Shared("dot", dot)
             m.submodules[f"weigher{unit}"] = Shared("weigher", weigher)
             m.d.comb += [
+                dot.boost.eq(self.scale.boost),
+                weigher.factor.eq(self.scale.factor),
                 dot.slice.valid.eq(valid),
                 *fill(dot.slice.payload, **slice_, query=query, scale=scale),
                 mixer.weighed_token.eq(weighed_tokens),

@@ -1,6 +1,6 @@
 """From ``q · k`` to a token's weight."""
 
-from amaranth import Const, Module, signed
+from amaranth import Const, Module, Signal, signed
 from amaranth.lib import data, wiring
 from amaranth.lib.wiring import In, Out
 from amaranth.utils import ceil_log2
@@ -12,7 +12,14 @@ from kvloom.hw.interfaces import Strobe, strobe
 from kvloom.hw.layouts import fill
 from kvloom.hw.logic import choose
 from kvloom.spec.attention import WEIGH_LATENCY, AttentionParams
-from kvloom.spec.fixed_point import POINT_BITS, SCORE_BITS, TABLE_BITS, WEIGHT_BITS, exp2_table
+from kvloom.spec.fixed_point import (
+    FACTOR_BITS,
+    POINT_BITS,
+    SCORE_BITS,
+    TABLE_BITS,
+    WEIGHT_BITS,
+    exp2_table,
+)
 
 WEIGHT = data.StructLayout({"digits": WEIGHT_BITS, "exponent": signed(SCORE_BITS), "spoilt": 1})
 
@@ -22,19 +29,24 @@ def weight_signature(params: AttentionParams) -> wiring.Signature:
 
 
 class Weigher(wiring.Component):
-    """A token weighs `2**score`, where the score is `q · k × log2(e) / sqrt(head_dim)`.
+    """A token weighs `2**score`, where the score is `q · k` times `factor`, in fixed point.
 
     The score's whole part is the weight's exponent, so no maximum is taken off here: the sums
     follow their largest term. The digits lie on a straight line between two entries of a table.
     """
 
+    factor: Signal
     dot: Strobe
     weighed: Strobe
 
     def __init__(self, params: AttentionParams) -> None:
         self.params = params
         super().__init__(
-            {"dot": In(dot_signature(params)), "weighed": Out(weight_signature(params))}
+            {
+                "factor": In(FACTOR_BITS),
+                "dot": In(dot_signature(params)),
+                "weighed": Out(weight_signature(params)),
+            }
         )
 
     def elaborate(self, platform: object) -> Module:
@@ -43,7 +55,7 @@ class Weigher(wiring.Component):
         pass_, spoilt = pipe.wire("pass_", given.pass_), pipe.wire("spoilt", given.spoilt)
         dot = pipe.wire("dot", given.dot.as_signed())
         pipe.cut()
-        score = product(pipe, "score", pipe.now(dot), Const(p.score_factor))[p.factor_shift :]
+        score = product(pipe, "score", pipe.now(dot), self.factor)[p.factor_shift :]
         offset_bits = POINT_BITS - TABLE_BITS
         offset = pipe.wire("offset", score[:offset_bits])
         entry = pipe.wire("entry", score[offset_bits:POINT_BITS])

@@ -2,7 +2,7 @@
 
 from typing import Protocol
 
-from amaranth import Module, Signal, Value
+from amaranth import Cat, Const, Module, Signal, Value
 from amaranth.hdl import ShapeLike
 from amaranth.lib import stream, wiring
 from amaranth.lib.wiring import In, Out
@@ -10,11 +10,13 @@ from amaranth.lib.wiring import In, Out
 from kvloom.hw.interfaces import Interface
 from kvloom.hw.layouts import Spread
 from kvloom.hw.queue import Queue
-from kvloom.spec.axi import REGISTER_ADDRESS_BITS, REGISTER_BITS
+from kvloom.spec.axi import MODIFIABLE, PAGE_BYTES, REGISTER_ADDRESS_BITS, REGISTER_BITS
 
 OKAY, SLVERR = 0b00, 0b10
 INCR = 0b01
 ADDRESS_BITS = 64
+PAGE_BITS = PAGE_BYTES.bit_length() - 1
+PAGE_NUMBER_BITS = ADDRESS_BITS - PAGE_BITS
 
 Members = dict[str, wiring.Member]
 
@@ -101,6 +103,18 @@ def axi(
     return wiring.Signature(members)
 
 
+def describe_bursts(m: Module, bus: Axi, beat_bytes: int, *channels: str) -> None:
+    """Every burst is of whole beats, at rising addresses."""
+    fixed = {"size": beat_bytes.bit_length() - 1, "burst": INCR, "cache": MODIFIABLE}
+    for channel in channels:
+        m.d.comb += [getattr(bus, channel + name).eq(value) for name, value in fixed.items()]
+
+
+def address_in(page: Value, offset: Value | None = None) -> Value:
+    start = Cat(Const(0, PAGE_BITS), page)
+    return start if offset is None else start + offset
+
+
 def passes(bus: AxiStream | AxiLite, channel: str = "t") -> Value:
     return getattr(bus, f"{channel}valid") & getattr(bus, f"{channel}ready")
 
@@ -134,11 +148,11 @@ def transmit(m: Module, name: str, bus: AxiStream, width: int) -> stream.Interfa
     return queue.i
 
 
-def ends_packet(m: Module, size: Value, counted: Value) -> Signal:
+def ends_packet(m: Module, size: Value, counted: Value, restart: Value | int = 0) -> Signal:
     """High while the next thing ``counted`` is the last of ``size``; 0 counts as 1."""
     number, last = Signal(len(size), name="place_in_packet", init=1), Signal(name="ends_packet")
     m.d.comb += last.eq(number >= size)
-    with m.If(counted & last):
+    with m.If(counted & last | restart):
         m.d.sync += number.eq(1)
     with m.Elif(counted):
         m.d.sync += number.eq(number + 1)

@@ -5,10 +5,10 @@ from amaranth.lib import stream, wiring
 from amaranth.lib.wiring import In, Out
 
 from kvloom.hw.axi.buses import AxiStream, Members, axi_stream, passes, receive, transmit
-from kvloom.hw.axi.memory import add_memory_ports, memory_bus
+from kvloom.hw.axi.memory import MemoryPort, memory_bus
 from kvloom.hw.axi.top import AxiTop, latch_error
 from kvloom.hw.hierarchy import Shared
-from kvloom.hw.interfaces import expose, relay
+from kvloom.hw.interfaces import expose, fires, relay
 from kvloom.hw.layouts import layout
 from kvloom.hw.logic import named
 from kvloom.hw.meshkv.fabric import Fabric, tile_ports
@@ -84,11 +84,13 @@ class FabricAxi(AxiTop[Fabric]):
     def elaborate(self, platform: object) -> Module:
         m, nodes = Module(), self.params.mesh.nodes
         per_tile = ("requests", "responses", "reads", "merged", "discarded")
-        registers = self.begin(m, **dict.fromkeys(per_tile, nodes))
-        ports = add_memory_ports(m, self, self.params, registers, "fabric", writes=False)
+        registers = self.begin(m, None, **dict.fromkeys(per_tile, nodes))
+        ports = [MemoryPort(self.params) for _ in range(nodes)]
         streams = [TileStreams(self.params) for _ in range(nodes)]
         for node, (port, ends) in enumerate(zip(ports, streams, strict=True)):
             tile = self.core.tile(node)
+            m.submodules[f"memory{node}"] = Shared("fabric_axi_memory", port)
+            expose(m, getattr(self, f"m_axi_tile{node}"), port.bus)
             m.submodules[f"streams{node}"] = Shared("fabric_axi_streams", ends)
             expose(m, getattr(self, f"s_axis_request{node}"), ends.asks)
             expose(m, getattr(self, f"m_axis_response{node}"), ends.answers)
@@ -96,6 +98,8 @@ class FabricAxi(AxiTop[Fabric]):
             wiring.connect(m, tile.request, ends.request)
             wiring.connect(m, tile.response, ends.response)
             m.d.comb += [
+                port.page.eq(registers.page("base")),
+                registers["reads"][node].eq(fires(port.memory.read)),
                 registers["requests"][node].eq(passes(ends.asks)),
                 registers["responses"][node].eq(passes(ends.answers) & ends.answers.tlast),
                 registers["merged"][node].eq(tile.merged),

@@ -1,37 +1,52 @@
 """``meshkv`` behind AXI."""
 
-from amaranth import Cat, Module, Mux, Signal, Value
-from amaranth.lib import stream, wiring
+from amaranth import Cat, Module, Mux, ResetInserter, ResetSignal, Signal, Value
+from amaranth.lib import wiring
 from amaranth.lib.wiring import In, Out
 
-from kvloom.hw.axi.buses import AxiStream, axi_stream, ends_packet, passes, transmit
-from kvloom.hw.axi.memory import add_memory_ports, memory_bus
+from kvloom.hw.axi.buses import PAGE_NUMBER_BITS, Axi, AxiStream, axi, axi_stream
+from kvloom.hw.axi.cache_port import CachePort
+from kvloom.hw.axi.decoder import Decoder
+from kvloom.hw.axi.dispatch import Dispatch
+from kvloom.hw.axi.intake import Intake
+from kvloom.hw.axi.memory import memory_bus
+from kvloom.hw.axi.planner import Planner
 from kvloom.hw.axi.registers import Registers
-from kvloom.hw.axi.top import AxiTop, latch_error
-from kvloom.hw.interfaces import fires
-from kvloom.hw.layouts import fill, layout, packed
-from kvloom.hw.logic import choose, following, named
+from kvloom.hw.axi.results import Results
+from kvloom.hw.axi.supervisor import Supervisor
+from kvloom.hw.axi.top import AxiTop
+from kvloom.hw.hierarchy import Shared
+from kvloom.hw.interfaces import expose, fires
+from kvloom.hw.logic import count_up_or_down, named
 from kvloom.hw.meshkv.accelerator import Accelerator
 from kvloom.spec.accelerator import AcceleratorParams
-from kvloom.spec.axi import COMMAND_HEADER, RESULT_HEADER, bus_bytes, header_beats, meshkv_view
-from kvloom.spec.fields import bits_for
+from kvloom.spec.axi import bus_bytes
+from kvloom.spec.meshkv_axi import meshkv_view
+from kvloom.spec.paging import holders, most_frames
 
 
 class MeshkvAxi(AxiTop[Accelerator]):
-    """Decode attention on a mesh of tiles, each of which serves part of the KV cache.
+    """Decode attention on a mesh of tiles, each of which holds part of a paged KV cache.
+
+    Its work is a series of operations. Each is an `operation` header in HEADER_BEATS beats, and
+    then its vectors, each in `vector_beats` beats of BEAT_OPERANDS 16-bit elements.
 
     Ports:
-        s_axis_command: Each command is a `command` header in HEADER_BEATS beats, then a beat with
-            its word. It goes to the tiles of `column` whose bit is set in `rows`. With `wait`, it
-            first waits until all earlier tasks and writes are done.
-        m_axis_result: For each head, a beat with a `result` header, then RESULT_WORDS beats of its
-            FP32 output, element 0 lowest. Heads come in any order, and must be taken.
-        m_axi_tileN: Reads and writes the chunks that tile N is home to. Word `i` of a chunk is at
-            `base + address * CHUNK_BYTES + i * WORD_STRIDE`, whichever tile holds it.
+        m_axi_list: After `start`, reads a list of operations that ends with an END. The FP32
+            output of the list's head number `n` is written at `results + n * RESULT_STRIDE`.
+        s_axis_command: The same operations, while no list is under way.
+        m_axis_result: Their results: for each head, a beat with a `result` header, and then
+            RESULT_WORDS beats of its output, element 0 lowest. Heads come in any order, and must
+            be taken. A round's head number `n` has `slot * MESH_WIDTH + column = n`.
+        m_axi_tileN: Reads and writes tile N's share of the cache, and nothing else. The shares
+            start at `base`, and lie `tile_pages` apart.
+        irq: A level, which the register `interrupts` selects.
     """
 
+    m_axi_list: Axi
     s_axis_command: AxiStream
     m_axis_result: AxiStream
+    irq: Signal
 
     def __init__(self, params: AcceleratorParams, module: str) -> None:
         self.params = params
@@ -39,107 +54,180 @@ class MeshkvAxi(AxiTop[Accelerator]):
         buses = {
             "s_axis_command": In(axi_stream(beat)),
             "m_axis_result": Out(axi_stream(beat, last=True)),
-        } | {f"m_axi_tile{node}": Out(memory) for node in range(params.mesh.nodes)}
+            "m_axi_list": Out(axi(beat)),
+            **{f"m_axi_tile{node}": Out(memory) for node in range(params.mesh.nodes)},
+            "irq": Out(1),
+        }
         super().__init__(meshkv_view(params), Accelerator(params), module, buses)
 
     def elaborate(self, platform: object) -> Module:
         m, p = Module(), self.params
-        registers = self.begin(m, reads=p.mesh.nodes, writes=p.mesh.nodes)
-        ports = add_memory_ports(m, self, p, registers, "meshkv", writes=True)
-        for node, port in enumerate(ports):
-            memory = self.core.tile(node).memory
-            wiring.connect(m, memory.read, port.memory.read)
-            wiring.connect(m, memory.write, port.write)
-            m.d.comb += [
-                memory.data.valid.eq(port.memory.data.valid),
-                memory.data.payload.eq(port.memory.data.payload),
-                port.memory.data.ready.eq(1),
-                registers["writes"][node].eq(fires(port.write)),
-            ]
-        for flag in ("read_error", "write_error"):
-            latch_error(m, registers, flag, Cat(getattr(port, flag) for port in ports).any())
+        m.submodules.supervisor = supervisor = Supervisor(self.view)
+        resetting = named(m, "resetting", supervisor.status.resetting)
+        registers = self.begin(
+            m,
+            named(m, "core_reset", ResetSignal() | resetting),
+            reads=p.mesh.nodes,
+            writes=p.mesh.nodes,
+            commands=p.mesh.width,
+        )
+        frames = Signal(range(most_frames(p) + 1))
+        m.d.sync += frames.eq(
+            Mux(registers["frames"] > most_frames(p), most_frames(p), registers["frames"])
+        )
+        intake, decoder, planner = self._plan(m, registers, supervisor, frames)
+        dispatch = self._dispatch(m, registers, planner, resetting)
+        ports = self._cache(m, registers, planner, frames, resetting)
+        results = self._results(m, registers, supervisor, planner)
+        self._swaps(m, registers, planner)
 
-        # A cycle late, which is still before the next command can be whole.
-        working = Signal()
-        m.d.sync += working.eq(Cat(self.core.busy, *(port.writing for port in ports)).any())
-        columns = [self.core.column(x) for x in range(p.mesh.width)]
-        holding = self._commands(m, registers, [column.command for column in columns], working)
-        self._results(m, registers, [column.result for column in columns])
-        self._swaps(m, registers)
-        m.d.sync += registers.status.busy.eq(holding | self.core.busy | working)
-        m.d.comb += registers["busy_cycles"].eq(registers.status.busy)
+        def any_port(name: str) -> Value:
+            """From all over the chip, so it is registered."""
+            gathered = Signal(name=f"any_{name}")
+            m.d.sync += gathered.eq(Cat(getattr(port, name) for port in ports).any())
+            return gathered
+
+        owed, working = Signal(range(p.most_results + 1)), Signal()
+        count_up_or_down(m, owed, planner.head_sent, results.finished)
+        with m.If(resetting):
+            m.d.sync += owed.eq(0)
+        m.d.sync += working.eq(
+            self.core.busy | ~dispatch.command.ready | (owed != 0) | results.writing
+        )
+        writing = any_port("writing")
+        moves = [
+            fires(intake.beats),
+            results.finished,
+            *(fires(port.memory.read) for port in ports),
+        ]
+        m.d.sync += supervisor.moved.eq(Cat(moves).any())
+        m.d.comb += [
+            planner.quiet.eq(~working & ~writing),
+            supervisor.active.eq(~planner.quiet | ~intake.empty | ~decoder.at_rest),
+            supervisor.settled.eq(
+                ~any_port("reading") & ~writing & ~results.writing & intake.empty
+            ),
+            supervisor.unmapped.eq(any_port("unmapped")),
+            supervisor.read_error.eq(any_port("read_error")),
+            supervisor.write_error.eq(any_port("write_error") | results.error),
+            supervisor.swap_accepted.eq(self.core.swap.accepted),
+            supervisor.control.eq(registers.control),
+            supervisor.interrupts.eq(registers["interrupts"]),
+            supervisor.watchdog.eq(registers["watchdog"]),
+            registers.status.eq(supervisor.status),
+            registers["fault"].eq(supervisor.fault),
+            registers["busy_cycles"].eq(supervisor.status.busy),
+            self.irq.eq(supervisor.irq),
+        ]
         return m
 
-    def _commands(
-        self, m: Module, registers: Registers, ports: list[stream.Interface], working: Value
-    ) -> Value:
-        """Gather a command's beats and offer it to its column. Returns whether one is held."""
-        p, bus, beats = self.params, self.s_axis_command, header_beats(self.params)
-        header = Signal(layout(COMMAND_HEADER), reset_less=True)
-        word = Signal(p.payload_bits, reset_less=True)
-        beat = Signal(range(beats + 1))
-        whole = Signal()
-        offered = Signal(len(ports))
-        m.d.comb += bus.tready.eq(~whole)
-        with m.If(named(m, "beat_taken", passes(bus))):
-            m.d.sync += [beat.eq(following(beat, beats + 1)), whole.eq(beat == beats)]
-            m.d.sync += word.eq(bus.tdata)
-            for index in range(beats):
-                with m.If(beat == index):
-                    size = len(bus.tdata)
-                    m.d.sync += header.as_value()[index * size : (index + 1) * size].eq(bus.tdata)
-
-        # A flit for no tile would stay in a router for ever.
-        lost = named(m, "lost", (header.column >= len(ports)) | (header.rows[: p.mesh.height] == 0))
-        taken = named(m, "taken", Cat(fires(port) for port in ports).any())
-        may_go = named(m, "may_go", whole & ~(header.wait & working))
-        with m.If(named(m, "command_gone", taken | whole & lost)):
-            m.d.sync += [whole.eq(0), offered.eq(0)]
-        with m.Elif(may_go):
-            m.d.sync += offered.eq(1 << header.column[: bits_for(len(ports))])
-        for port, valid in zip(ports, offered, strict=True):
-            m.d.comb += [port.valid.eq(valid), *fill(port.payload, header, word=word)]
-        m.d.comb += registers["commands"].eq(taken)
-        latch_error(m, registers, "bad_command", whole & lost)
-        return whole
-
-    def _results(self, m: Module, registers: Registers, ports: list[stream.Interface]) -> None:
-        """Visit the columns in turn, and pass on one whole result from each that has one."""
-        column = Signal(bits_for(len(ports)))
-        in_body = Signal()
-        valid = named(m, "result_valid", choose(column, [port.valid for port in ports]))
-        slot, last, word = (
-            named(m, f"result_{name}", choose(column, [port.payload[name] for port in ports]))
-            for name in ("slot", "last", "word")
-        )
-        header = packed(m, "result_header", layout(RESULT_HEADER), slot=slot, column=column)
-        leaving = transmit(m, "results", self.m_axis_result, len(word))
-        ends = named(m, "result_ends", in_body & last)
-        moves = named(m, "result_moves", fires(leaving))
-        finished = named(m, "result_finished", moves & ends)
-        closes = ends_packet(m, registers["packet_results"], finished)
+    def _plan(
+        self, m: Module, registers: Registers, supervisor: Supervisor, frames: Signal
+    ) -> tuple[Intake, Decoder, Planner]:
+        p = self.params
+        intake, decoder, planner = Intake(bus_bytes(p.payload_bits)), Decoder(p), Planner(p)
+        m.submodules.intake = intake
+        m.submodules.decoder = ResetInserter(supervisor.halted)(decoder)
+        m.submodules.planner = ResetInserter(supervisor.halted)(planner)
+        expose(m, self.s_axis_command, intake.commands)
+        expose(m, self.m_axi_list, intake.bus, only=intake.bus.signature.members)
+        wiring.connect(m, decoder.operation, planner.operation)
+        for reader in (decoder.beats, planner.beats):
+            m.d.comb += [
+                reader.valid.eq(intake.beats.valid),
+                reader.payload.eq(intake.beats.payload),
+            ]
         m.d.comb += [
-            leaving.valid.eq(valid),
-            *fill(leaving.payload, data=Mux(in_body, word, header), last=ends & closes),
-            registers["results"].eq(finished),
+            intake.beats.ready.eq(decoder.beats.ready | planner.beats.ready),
+            intake.start.eq(supervisor.start),
+            intake.page.eq(registers.page("list")),
+            intake.length.eq(registers["list_beats"]),
+            intake.listing.eq(supervisor.listing),
+            intake.discard.eq(supervisor.halted),
+            decoder.serial.eq(registers["serial"]),
+            decoder.frames.eq(frames),
+            decoder.room.eq(registers["results_room"]),
+            decoder.results.eq(planner.results),
+            decoder.listing.eq(supervisor.listing),
+            decoder.may_swap.eq(supervisor.status.swap_accepted),
+            planner.restart.eq(supervisor.start),
+            Value.cast(supervisor.refused).eq(
+                Value.cast(decoder.fault) | Value.cast(planner.fault)
+            ),
+            supervisor.list_error.eq(intake.error),
+            supervisor.starved.eq(decoder.starved | planner.starved),
+            supervisor.exhausted.eq(intake.empty),
+            supervisor.ended.eq(planner.ended),
+            registers["operations"].eq(fires(planner.operation)),
         ]
-        for x, port in enumerate(ports):
-            m.d.comb += port.ready.eq((column == x) & in_body & leaving.ready)
-        with m.If(moves):
-            m.d.sync += in_body.eq(~ends)
-        with m.If(finished | ~valid & ~in_body):
-            m.d.sync += column.eq(following(column, len(ports)))
+        return intake, decoder, planner
 
-    def _swaps(self, m: Module, registers: Registers) -> None:
-        swap = self.core.swap
+    def _dispatch(
+        self, m: Module, registers: Registers, planner: Planner, resetting: Signal
+    ) -> Dispatch:
+        dispatch = Dispatch(self.params)
+        m.submodules.dispatch = ResetInserter(resetting)(dispatch)
+        wiring.connect(m, planner.command, dispatch.command)
+        for x, command in enumerate(dispatch.columns):
+            wiring.connect(m, command, self.core.column(x).command)
+            m.d.comb += registers["commands"][x].eq(fires(command) & ~resetting)
+        return dispatch
+
+    def _cache(
+        self, m: Module, registers: Registers, planner: Planner, frames: Signal, resetting: Signal
+    ) -> list[CachePort]:
+        p, shares = self.params, holders(self.params)
+        pages = [Signal(PAGE_NUMBER_BITS, name=f"share{n}") for n in range(len(shares))]
+        m.d.sync += pages[0].eq(registers.page("base"))
+        for n in range(1, len(shares)):  # A tree, which settles sooner than any operation needs it.
+            m.d.sync += pages[n].eq(pages[n & n - 1] + registers["tile_pages"] * (n & -n))
+        ports = [CachePort(p) for _ in range(p.mesh.nodes)]
+        for node, port in enumerate(ports):
+            m.submodules[f"memory{node}"] = Shared("meshkv_axi_memory", port)
+            expose(m, getattr(self, f"m_axi_tile{node}"), port.bus)
+            wiring.connect(m, self.core.tile(node).memory, port.memory)
+            m.d.comb += [
+                port.page.eq(pages[shares.index(node) if node in shares else 0]),
+                port.frames.eq(frames),
+                port.stop.eq(resetting),
+                port.guest.valid.eq(planner.guest.valid & planner.tiles[node]),
+                port.guest.payload.eq(planner.guest.payload),
+                registers["reads"][node].eq(fires(port.memory.read)),
+                registers["writes"][node].eq(fires(port.memory.write)),
+            ]
+        wiring.connect(m, planner.mapped, *(port.mapped for port in ports))
+        return ports
+
+    def _results(
+        self, m: Module, registers: Registers, supervisor: Supervisor, planner: Planner
+    ) -> Results:
+        m.submodules.results = results = Results(self.params)
+        expose(m, self.m_axis_result, results.packets)
+        expose(m, self.m_axi_list, results.bus, only=results.bus.signature.members)
+        for x, result in enumerate(results.columns):
+            wiring.connect(m, self.core.column(x).result, result)
+        m.d.comb += [
+            results.listing.eq(supervisor.listing),
+            results.page.eq(registers.page("results")),
+            results.earlier.eq(planner.earlier),
+            results.packet_results.eq(registers["packet_results"]),
+            results.stop.eq(supervisor.status.resetting),
+            supervisor.result_waiting.eq(results.waiting),
+            registers["results"].eq(results.finished),
+        ]
+        return results
+
+    def _swaps(self, m: Module, registers: Registers, planner: Planner) -> None:
+        """The planner gets each swap a cycle after the tiles."""
+        swap, control = self.core.swap, registers.control
         for side in "ab":
             halves = (registers[f"swap_block_{half}_{side}"] for half in ("low", "high"))
             m.d.comb += [
                 swap.propose.payload[f"block_{side}"].eq(Cat(halves)),
                 swap.propose.payload[f"tile_{side}"].eq(registers[f"swap_tile_{side}"]),
             ]
-        m.d.comb += [
-            swap.propose.valid.eq(registers.control.propose),
-            swap.commit.eq(registers.control.commit),
-        ]
-        m.d.sync += registers.status.swap_accepted.eq(swap.accepted)
+        m.d.comb += [swap.propose.valid.eq(control.propose), swap.commit.eq(control.commit)]
+        commits = named(m, "commits", control.commit & swap.accepted)
+        m.d.sync += planner.commit.valid.eq(commits)
+        with m.If(control.propose & ~commits):
+            m.d.sync += planner.commit.payload.eq(swap.propose.payload)

@@ -20,7 +20,8 @@ def buses_of(top: wiring.Component) -> tuple[Bus, ...]:
     grouped: dict[str, dict[str, Port]] = {}
     for name, is_input, signal in flat_ports(top):
         bus, _, pin = name.rpartition("_")
-        grouped.setdefault(bus, {})[pin] = Port(name, is_input, len(signal))
+        if bus:
+            grouped.setdefault(bus, {})[pin] = Port(name, is_input, len(signal))
     return tuple(_bus(name, pins) for name, pins in grouped.items())
 
 

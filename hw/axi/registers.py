@@ -2,13 +2,17 @@
 
 from collections.abc import Sequence
 
-from amaranth import Const, Module, Mux, Signal, Value
+from amaranth import Cat, Const, Module, Mux, Signal, Value
 from amaranth.lib import data, wiring
 from amaranth.lib.wiring import In, Out
 
-from kvloom.hw.axi.buses import OKAY, SLVERR, AxiLite, axi_lite, passes
+from kvloom.hw.axi.buses import OKAY, PAGE_BITS, SLVERR, AxiLite, axi_lite, passes
 from kvloom.hw.logic import named
 from kvloom.spec.axi import REGISTER_BITS, Register
+
+
+def flags_of(register: Register) -> data.StructLayout:
+    return data.StructLayout({flag.name: 1 for flag in register.flags})
 
 
 class Registers(wiring.Component):
@@ -16,9 +20,9 @@ class Registers(wiring.Component):
     that is only for reading, get SLVERR.
 
     Ports:
-        A setting is an output. `control` is high for a cycle for each 1 written. `status` is read
-        as it is. A counter's port has a bit for each of its `sources`; those that are high are
-        added to it three cycles later.
+        A setting is an output. `control` is high for a cycle for each 1 written. `status` and a
+        report are read as they are. A counter's port has a bit for each of its `sources`; those
+        that are high are added to it three cycles later.
     """
 
     bus: AxiLite
@@ -29,11 +33,12 @@ class Registers(wiring.Component):
         self.registers = registers
         members = {"bus": In(axi_lite())}
         for register in registers:
-            flags = data.StructLayout({flag.name: 1 for flag in register.flags})
+            flags = flags_of(register)
             ports = {
                 "setting": Out(REGISTER_BITS, init=register.value),
                 "pulse": Out(flags),
                 "status": In(flags),
+                "report": In(REGISTER_BITS),
                 "counter": In(sources.get(register.name, 1)),
             }
             if register.kind in ports:
@@ -43,6 +48,10 @@ class Registers(wiring.Component):
     def __getitem__(self, name: str) -> Value:
         """The port of the register of that name."""
         return Value.cast(getattr(self, name))
+
+    def page(self, name: str) -> Value:
+        """The page at the address in the registers ``name_low`` and ``name_high``."""
+        return Cat(self[f"{name}_low"], self[f"{name}_high"])[PAGE_BITS:]
 
     def elaborate(self, platform: object) -> Module:
         m = Module()

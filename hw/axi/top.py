@@ -2,7 +2,7 @@
 
 from typing import Generic, TypeVar
 
-from amaranth import Module, Value
+from amaranth import ClockSignal, Module, Value
 from amaranth.lib import wiring
 from amaranth.lib.wiring import In
 
@@ -28,10 +28,11 @@ class AxiTop(wiring.Component, Generic[C]):
         self.view, self.core, self.module = view, core, module
         super().__init__({"s_axi_control": In(axi_lite())} | buses)
 
-    def begin(self, m: Module, **sources: int) -> Registers:
+    def begin(self, m: Module, core_reset: Value | None = None, **sources: int) -> Registers:
         """Add the core and the registers, and return the registers."""
         registers = Registers(self.view.registers, sources)
-        m.submodules.core = WrittenElsewhere(self.module, self.core)
+        clocking = {} if core_reset is None else {"clk": ClockSignal(), "rst": core_reset}
+        m.submodules.core = WrittenElsewhere(self.module, self.core, **clocking)
         m.submodules.registers = registers
         wiring.connect(m, wiring.flipped(self.s_axi_control), registers.bus)
         m.d.comb += registers["cycles"].eq(1)

@@ -95,7 +95,7 @@ class Pad(wiring.Component):
             for each in (FlitKind.DESCRIPTOR, FlitKind.QUERY)
         }
         active = Signal()
-        task = self._take_task(m, arrives[FlitKind.DESCRIPTOR], active, walker.start)
+        task = self._take_task(m, arrives[FlitKind.DESCRIPTOR], active, walker.start, mac.scale)
         copies = named(m, "copies", task.copy if p.swaps else Const(0))
         m.d.comb += [walker.tile.eq(self.tile), walker.descriptor.eq(task)]
         supply = self._supply(m, walker.request, task)
@@ -124,7 +124,9 @@ class Pad(wiring.Component):
             m.d.sync += active.eq(0)
         return m
 
-    def _take_task(self, m: Module, arrives: Signal, active: Signal, begin: Signal) -> data.View:
+    def _take_task(
+        self, m: Module, arrives: Signal, active: Signal, begin: Signal, scale: data.View
+    ) -> data.View:
         """Keep a descriptor's two words. The second begins the task."""
         flit = self.arrival.payload.flit
         tag = unpacked(m, "descriptor_tag", DESCRIPTOR_TAG, flit.tag)
@@ -134,6 +136,7 @@ class Pad(wiring.Component):
             m.d.sync += Assert(~active, "a task arrived at a busy tile")
         with m.If(arrives & ~tag.second):
             m.d.sync += words[0].eq(flit.payload)
+            m.d.sync += scale.eq(Mux(tag.scale == 0, self.params.score_factor, tag.scale))
         with m.If(begin):
             m.d.sync += [words[1].eq(flit.payload), active.eq(1)]
         return TASK(Cat(words))

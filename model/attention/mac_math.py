@@ -63,7 +63,7 @@ class MacMath(NamedTuple):
     """The data in ``count`` MAC arrays.
 
     Attributes:
-        tasks: ``[i]``.
+        tasks, scoring: ``[i]``.
         heads: ``[i, context]``.
         queries: ``[i, context, slice, lane]``.
         weights: A ring, ``[i, context, token]``.
@@ -75,7 +75,7 @@ class MacMath(NamedTuple):
     operand: Element
     element: Element
     shape: Shape
-    scoring: Scoring
+    scoring: Table[Scoring]
     summing: Summing
     tasks: Table[Task]
     heads: Table[Head]
@@ -97,7 +97,7 @@ def new_mac_math(params: AttentionParams, count: int) -> MacMath:
         shape=Shape(
             word_slices=p.word_slices, token_slices=p.token_slices, flit_operands=p.flit_operands
         ),
-        scoring=new_scoring(p),
+        scoring=table(new_scoring(p), count),
         summing=new_summing(p),
         tasks=table(Task(), count),
         heads=table(Head(), count, p.contexts),
@@ -131,7 +131,7 @@ def multiply(macs: MacMath, i: int, last_context: int, is_v: bool, word: Ints, s
     for n in range(macs.shape.word_slices):
         for lane in range(lanes):
             decode(macs.element, bits_at(word, n * lanes + lane, width), macs.elements[lane])
-        if macs.scoring.scaled:
+        if macs.scoring[i].scaled:
             scale = scales >> n * lanes // GROUP * _SCALE_BITS & (1 << _SCALE_BITS) - 1
             decode_scale(scale, macs.group)
         if is_v:
@@ -147,14 +147,14 @@ def _take_keys(macs: MacMath, i: int, last_context: int) -> None:
     for context in range(last_context + 1):
         head = macs.heads[i, context]
         query: Table[Decoded] = macs.queries[i, context, task.k_slice]  # type: ignore
-        if macs.scoring.scaled:
+        if macs.scoring[i].scaled:
             scores.add_integers(
-                head.dot, macs.scoring, query, head.query, macs.elements, macs.group
+                head.dot, macs.scoring[i], query, head.query, macs.elements, macs.group
             )
         else:
-            scores.add_floats(head.dot, macs.scoring, query, macs.elements)
+            scores.add_floats(head.dot, macs.scoring[i], query, macs.elements)
         if ends:
-            scores.weigh(head.dot, macs.scoring, _weight(macs, i, context, task.k_tokens))
+            scores.weigh(head.dot, macs.scoring[i], _weight(macs, i, context, task.k_tokens))
     task.k_slice = 0 if ends else task.k_slice + 1
     task.k_tokens += ends
 
@@ -167,7 +167,7 @@ def _weight(macs: MacMath, i: int, context: int, token: int) -> Weight:
 @inlined
 def _take_values(macs: MacMath, i: int, last_context: int) -> None:
     task, s, group = macs.tasks[i], macs.summing, macs.group
-    if macs.scoring.scaled:
+    if macs.scoring[i].scaled:
         for lane in range(len(macs.values)):
             macs.values[lane] = macs.elements[lane].digits
     else:
@@ -185,7 +185,7 @@ def _take_values(macs: MacMath, i: int, last_context: int) -> None:
             head.spoilt = weight.spoilt or (head.spoilt and not fresh)
         head.spoilt |= group.special
 
-        if macs.scoring.scaled:
+        if macs.scoring[i].scaled:
             digits = digits * group.digits >> _SCALE_PRECISION
         exponent = weight.exponent + group.exponent - s.value_bias
         row, vector = macs.rows[i, context, task.v_slice], macs.vectors[i, context, task.v_slice]

@@ -9,7 +9,9 @@ from kvloom.spec.attention import AttentionParams
 from kvloom.spec.elements import SCALE
 from kvloom.spec.fixed_point import (
     DOT_RANGE_BITS,
+    FACTOR_BITS,
     POINT_BITS,
+    SCALE_FIELDS,
     SHARE_BITS,
     TABLE_BITS,
     WIDE_BITS,
@@ -20,10 +22,11 @@ _TABLE = np.array(exp2_table())
 _SCALE_PRECISION = SCALE.precision
 _DOT_BITS = 1 + DOT_RANGE_BITS + POINT_BITS
 _FINE_BITS = 3
+_BOOST_BITS = dict(SCALE_FIELDS)["boost"]
 
 
 class Scoring(Record):
-    """Constants. The last three are those of ``AttentionParams``."""
+    """Constants of ``AttentionParams``, and then the task's scale."""
 
     query_precision: int
     key_precision: int
@@ -31,6 +34,8 @@ class Scoring(Record):
     highest_dot_exponent: int
     score_factor: int
     factor_shift: int
+    factor: int
+    boost: int = 0
 
 
 class Dot(Record):
@@ -58,7 +63,13 @@ def new_scoring(params: AttentionParams) -> Scoring:
         highest_dot_exponent=params.highest_dot_exponent,
         score_factor=params.score_factor,
         factor_shift=params.factor_shift,
+        factor=params.score_factor,
     )
+
+
+@inlined
+def set_scale(s: Scoring, scale: int) -> None:
+    s.factor, s.boost = scale & (1 << FACTOR_BITS) - 1, as_signed(scale >> FACTOR_BITS, _BOOST_BITS)
 
 
 @inlined
@@ -98,7 +109,7 @@ def add_integers(
 
 @inlined
 def _add_share(dot: Dot, s: Scoring, share: int, exponent: int) -> None:
-    room = s.highest_dot_exponent - exponent
+    room = s.highest_dot_exponent - s.boost - exponent
     if room < 0:
         dot.spoilt = True
     else:
@@ -109,7 +120,7 @@ def _add_share(dot: Dot, s: Scoring, share: int, exponent: int) -> None:
 def weigh(dot: Dot, s: Scoring, weight: Weight) -> None:
     """End a token. It weighs ``2**score``, on a straight line between a table's entries."""
     total = as_signed(dot.total, _DOT_BITS)
-    score = total * s.score_factor >> s.factor_shift
+    score = total * s.factor >> s.factor_shift
     offset_bits = POINT_BITS - TABLE_BITS
     entry, offset = score >> offset_bits & len(_TABLE) - 1, score & (1 << offset_bits) - 1
     weight.digits = _TABLE[entry, 0] + (_TABLE[entry, 1] * offset >> offset_bits)

@@ -1,4 +1,4 @@
-"""Commands, results and tensors as the bytes that cross the buses."""
+"""Operations, results and tensors as the bytes that cross the buses."""
 
 from collections.abc import Iterable, Iterator
 
@@ -7,18 +7,13 @@ import numpy as np
 from kvloom.model.attention.storage import store
 from kvloom.model.meshkv.cache import block_bytes
 from kvloom.model.meshkv.host import Phase
+from kvloom.model.meshkv.operations import operation_bytes
 from kvloom.spec.accelerator import AcceleratorParams
-from kvloom.spec.axi import (
-    COMMAND_HEADER,
-    RESULT_HEADER,
-    bus_bytes,
-    chunk_bytes,
-    header_beats,
-    word_stride,
-)
+from kvloom.spec.axi import bus_bytes, chunk_bytes, word_stride
 from kvloom.spec.fabric import FabricParams
-from kvloom.spec.fields import pack, unpack
+from kvloom.spec.fields import unpack
 from kvloom.spec.fp import FP16
+from kvloom.spec.meshkv_axi import RESULT_HEADER
 
 
 def to_beats(values: Iterable[int], beat_bytes: int) -> bytes:
@@ -32,12 +27,11 @@ def from_beats(data: bytes, beat_bytes: int) -> list[int]:
 
 def command_bytes(params: AcceleratorParams, phases: Iterable[Phase]) -> bytes:
     """Each phase waits for the one before it, so any number can go in one transfer."""
-    beat, parts = bus_bytes(params.payload_bits), []
-    for phase in phases:
-        for place, (column, rows, tag, word) in enumerate(phase.commands):
-            header = pack(COMMAND_HEADER, tag=tag, rows=rows, column=column, wait=place == 0)
-            parts += [to_beats([header], beat * header_beats(params)), to_beats([word], beat)]
-    return b"".join(parts)
+    return b"".join(
+        operation_bytes(params, operation.changed(wait=place == 0))
+        for phase in phases
+        for place, operation in enumerate(phase.operations)
+    )
 
 
 def result_size(params: AcceleratorParams) -> int:

@@ -55,7 +55,7 @@ class FabricAxi:
     def __init__(self, params: FabricParams, core: Core) -> None:
         nodes = range(params.mesh.nodes)
         self.core, self.registers = core, Registers(fabric_view(params))
-        self.ports = [MemoryPort(params, node, writes=False) for node in nodes]
+        self.ports = [MemoryPort(params, node) for node in nodes]
         self.streams = [TileStreams(params, node) for node in nodes]
 
     def step(self, inputs: Pins, outputs: Pins) -> None:
@@ -71,8 +71,8 @@ class FabricAxi:
         for port, streams in zip(self.ports, self.streams, strict=True):
             events.update(
                 streams.step(inputs, outputs, from_core),
-                reads=int(port.passes(to_core, from_core, "read")),
+                reads=int(port.takes_read(from_core)),
             )
-            port.step(inputs, outputs, to_core, from_core, self.registers.base())
+            port.step(inputs, outputs, from_core, self.registers.address("base"))
         self.registers.step(inputs, outputs, events, read_error=failed)
         self.registers.set_flag("busy", is_busy)

@@ -1,135 +1,184 @@
-"""The twin of ``hw.axi.meshkv``: the adapters between the buses and the accelerator's twin."""
+"""The twin of ``hw.axi.meshkv``: the wires between its blocks and the accelerator's twin."""
 
-from kvloom.model.axi.memory import MemoryPort
-from kvloom.model.axi.pins import Core, Packets, Pins, Transmitter
+from collections import Counter
+
+from kvloom.model.axi.cache_port import CachePort
+from kvloom.model.axi.decoder import Decoder, Limits
+from kvloom.model.axi.intake import Intake
+from kvloom.model.axi.pager import BlockTable
+from kvloom.model.axi.pins import Core, Pins
+from kvloom.model.axi.planner import Moves, Planner
 from kvloom.model.axi.registers import Registers
+from kvloom.model.axi.results import Results
+from kvloom.model.axi.supervisor import Events, Supervisor
+from kvloom.model.meshkv.commands import Command, for_tiles
+from kvloom.model.meshkv.host import Swap
 from kvloom.spec.accelerator import AcceleratorParams
-from kvloom.spec.axi import (
-    COMMAND_HEADER,
-    REGISTER_BITS,
-    RESULT_HEADER,
-    bus_bytes,
-    header_beats,
-    meshkv_view,
-)
-from kvloom.spec.fields import bits_for, pack, unpack, width_of
+from kvloom.spec.axi import PAGE_BYTES, REGISTER_BITS, bus_bytes
+from kvloom.spec.fields import bits_for, width_of
+from kvloom.spec.meshkv_axi import meshkv_view
+from kvloom.spec.operations import COUNT_BITS
+from kvloom.spec.paging import holders, most_frames
+
+_PORT_FLAGS = ("reading", "writing", "read_error", "write_error", "unmapped")
 
 
 class MeshkvAxi:
-    """``working``: in the cycle before, the core was busy or a write was unanswered."""
+    """In a cycle, each block's registers are read before it steps. ``table`` outlives a reset.
 
-    def __init__(self, params: AcceleratorParams, core: Core) -> None:
-        self.params, self.core, self.registers = params, core, Registers(meshkv_view(params))
-        self.ports = [MemoryPort(params, node, writes=True) for node in range(params.mesh.nodes)]
-        self.tag_mask, self.header_beats = (
-            (1 << params.mesh_params.tag_bits) - 1,
-            header_beats(params),
-        )
-        self.beats: list[int] = []
-        self.command: dict[str, int] | None = None
-        self.offered = self.working = self.in_body = False
-        self.column, self.results, self.packets = 0, Transmitter("m_axis_result"), Packets()
+    Attributes:
+        offers: The command that each column has yet to take.
+        owed: Heads whose result has not left.
+        working, moved, ports_had, frames, shares: Registers, so they are a cycle late.
+    """
+
+    def __init__(self, params: AcceleratorParams, core: Core, table: BlockTable) -> None:
+        self.params, self.core, self.table, self.holders = params, core, table, holders(params)
+        self.registers, self.supervisor = Registers(meshkv_view(params)), Supervisor()
+        self.intake, self.results = Intake(bus_bytes(params.payload_bits)), Results(params)
+        self.decoder, self.planner = Decoder(params), Planner(params)
+        self.ports = [CachePort(params, node, table) for node in range(params.mesh.nodes)]
+        self.offers: dict[int, Command] = {}
+        self.owed = self.frames = 0
+        self.working = self.moved = self.core_is_reset = self.commits = False
+        self.ports_had, self.shares = dict.fromkeys(_PORT_FLAGS, False), [0] * len(self.holders)
+        self.proposal = Swap(0, 0, 0, 0)
 
     def step(self, inputs: Pins, outputs: Pins) -> None:
-        to_core, from_core, registers, ports = (
-            self.core.inputs,
-            self.core.outputs,
-            self.registers,
-            self.ports,
+        supervisor, registers, values = self.supervisor, self.registers, self.registers.values
+        pulses, halted, resetting = (
+            registers.flags("control"),
+            supervisor.halted,
+            supervisor.resetting,
         )
-        self._drive_core(to_core)
-        self.core.predict()
+        proposed = self._proposed()
+        core_is_busy, accepted = self._step_core(pulses, proposed)
+        quiet = not (self.working or self.ports_had["writing"])
+        before, writes = self.planner.pulses, self.results.writer.unanswered != 0
+        events = self._events(quiet, accepted)
+        self.working = core_is_busy or bool(self.offers or self.owed) or writes
 
-        errors = {
-            name: any(getattr(port, name) for port in ports)
-            for name in ("read_error", "write_error")
-        }
-        events = {
-            f"{way}s": sum(port.passes(to_core, from_core, way) for port in ports)
-            for way in ("read", "write")
-        }
-        is_busy = self.command is not None or from_core["busy"] or self.working
-        working = bool(from_core["busy"] or any(port.unanswered for port in ports))
-        for port in ports:
-            port.step(inputs, outputs, to_core, from_core, registers.base())
-        taken, lost = self._pass_command(inputs, outputs)
-        events |= {"commands": taken, "results": self._pass_result(inputs, outputs)}
-        events["busy_cycles"] = "busy" in registers.status
-        registers.step(inputs, outputs, events, bad_command=lost, **errors)
-        registers.set_flag("busy", is_busy)
-        registers.set_flag("swap_accepted", from_core["swap_accepted"])
-        self.working = working
+        counts = Counter(busy_cycles=int("busy" in supervisor.status))
+        self._step_ports(inputs, outputs, counts)
+        if before.mapped:
+            self.table.update([before.mapped])
+        if before.guest and not (resetting and self.ports[before.guest[0]].was_idle):
+            self.ports[before.guest[0]].pager.guests.update([before.guest[1:]])
+        address, earlier = registers.address("results"), self.planner.earlier
+        self.results.writer.step(inputs, outputs, address, earlier, resetting)
+        counts["results"] = self.results.step(
+            inputs, outputs, self.core.outputs, values["packet_results"], resetting
+        )
+        moves, takes_beat = self._plan(inputs, outputs, quiet, counts)
+        self.moved = takes_beat or bool(counts["results"] or counts["reads"])
+        self.owed = 0 if resetting else self.owed + before.head_sent - counts["results"]
 
-    def _drive_core(self, core: Pins) -> None:
-        p, values, command = self.params, self.registers.values, self.command
-        for port in self.ports:
-            port.drive(core)
-        for x in range(p.mesh.width):
-            core[f"column{x}_command_valid"] = 0
-            if command and self.offered and command["column"] == x:
-                core[f"column{x}_command_valid"] = 1
-                for name in ("tag", "rows", "word"):
-                    core[f"column{x}_command_{name}"] = command[name]
-            core[f"column{x}_result_ready"] = (
-                x == self.column and self.in_body and self.results.has_room
-            )
-        core["swap_propose_valid"] = self.registers.pulsed("propose")
-        core["swap_commit"] = self.registers.pulsed("commit")
+        if self.commits:
+            self.planner.commit(self.proposal)
+        self.commits = "commit" in pulses and accepted
+        if "propose" in pulses and not self.commits:
+            self.proposal = proposed
+        if halted:
+            self.decoder, self.planner = Decoder(self.params), Planner(self.params)
+        outputs["irq"], interrupts = supervisor.irq, registers.flags("interrupts")
+        events = events._replace(starved=events.starved or moves.starved)
+        supervisor.step(events, pulses, interrupts, values["watchdog"])
+        self._follow_settings()
+        registers.step(inputs, outputs, counts)
+        registers.status, values["fault"] = supervisor.status, supervisor.fault
+
+    def _events(self, quiet: bool, accepted: bool) -> Events:
+        had, intake, writer = self.ports_had, self.intake, self.results.writer
+        return Events(
+            refused=self.decoder.fault or self.planner.fault,
+            list_error=intake.error,
+            unmapped=had["unmapped"],
+            read_error=had["read_error"],
+            write_error=had["write_error"] or writer.error,
+            starved=self.decoder.gathers and intake.beat is None,
+            exhausted=intake.empty,
+            ended=self.planner.pulses.ended,
+            active=not (quiet and intake.empty and self.decoder.place == 0),
+            moved=self.moved,
+            settled=intake.empty and not (had["reading"] or had["writing"] or writer.unanswered),
+            swap_accepted=accepted,
+            result_waiting=self.results.waiting,
+        )
+
+    def _proposed(self) -> Swap:
+        p, values, fields = self.params, self.registers.values, list[int]()
         for side in "ab":
-            block = (
-                values[f"swap_block_high_{side}"] << REGISTER_BITS
-                | values[f"swap_block_low_{side}"]
-            )
-            core[f"swap_propose_block_{side}"] = block % (1 << width_of(p.block_fields))
-            core[f"swap_propose_tile_{side}"] = values[f"swap_tile_{side}"] % (
-                1 << bits_for(p.mesh.nodes)
-            )
+            high, low = (values[f"swap_block_{half}_{side}"] for half in ("high", "low"))
+            fields.append((high << REGISTER_BITS | low) % (1 << width_of(p.block_fields)))
+            fields.append(values[f"swap_tile_{side}"] % (1 << bits_for(p.mesh.nodes)))
+        return Swap(*fields)
 
-    def _pass_command(self, inputs: Pins, outputs: Pins) -> tuple[bool, bool]:
-        """Returns whether its column takes the command, and whether it names no tile."""
-        p, command = self.params, self.command
-        outputs["s_axis_command_tready"] = command is None
-        if command is None:
-            if inputs["s_axis_command_tvalid"]:
-                self._gather(inputs["s_axis_command_tdata"])
+    def _step_core(self, pulses: set[str], proposed: Swap) -> tuple[bool, bool]:
+        """Returns its ``busy`` and ``swap_accepted``. While it is held in reset, it is not stepped."""
+        core, resetting = self.core.inputs, self.supervisor.resetting
+        for port in self.ports:
+            port.drive(core, resetting)
+        self.results.drive(core, self.supervisor.listing)
+        for x in range(self.params.mesh.width):
+            core[f"column{x}_command_valid"] = x in self.offers
+            for name in ("tag", "rows", "word") if x in self.offers else ():
+                core[f"column{x}_command_{name}"] = getattr(self.offers[x], name)
+        core["swap_propose_valid"], core["swap_commit"] = "propose" in pulses, "commit" in pulses
+        for name, value in proposed._asdict().items():
+            core[f"swap_propose_{name}"] = value
+        was_reset, self.core_is_reset = self.core_is_reset, resetting
+        if was_reset and resetting:
             return False, False
-        lost = command["column"] >= p.mesh.width or not command["rows"]
-        taken = self.offered and bool(self.core.outputs[f"column{command['column']}_command_ready"])
-        if taken or lost:
-            self.command, self.offered = None, False
-        elif not (command["wait"] and self.working):
-            self.offered = True
-        return taken, lost
+        self.core.predict()
+        if resetting:
+            self.core.reset()
+        return bool(self.core.outputs["busy"]), bool(self.core.outputs["swap_accepted"])
 
-    def _gather(self, beat: int) -> None:
-        p = self.params
-        if len(self.beats) < self.header_beats:
-            self.beats.append(beat)
-            return
-        header = sum(each << 8 * bus_bytes(p.payload_bits) * n for n, each in enumerate(self.beats))
-        self.command, self.beats = unpack(COMMAND_HEADER, header), []
-        self.command["tag"] &= self.tag_mask
-        self.command["rows"] %= 1 << p.mesh.height
-        self.command["word"] = beat % (1 << p.payload_bits)
+    def _step_ports(self, inputs: Pins, outputs: Pins, counts: Counter[str]) -> None:
+        ports, places = self.ports, {node: n for n, node in enumerate(self.holders)}
+        self.ports_had = {name: any(getattr(port, name) for port in ports) for name in _PORT_FLAGS}
+        for node, port in enumerate(ports):
+            share = self.shares[places.get(node, 0)]
+            if taken := port.step(inputs, outputs, self.core.outputs, share, self.frames):
+                counts[f"{taken}s"] += 1
 
-    def _pass_result(self, inputs: Pins, outputs: Pins) -> bool:
-        """Visit the columns in turn, and pass on one whole result from each that has one."""
-        valid, slot, last, word = (
-            self.core.outputs[f"column{self.column}_result_{name}"]
-            for name in ("valid", "slot", "last", "word")
+    def _plan(
+        self, inputs: Pins, outputs: Pins, quiet: bool, counts: Counter[str]
+    ) -> tuple[Moves, bool]:
+        """From the intake to the columns. Also returns whether a beat is used."""
+        supervisor, values, beat = self.supervisor, self.registers.values, self.intake.beat
+        room = values["results_room"] % (1 << COUNT_BITS) - self.planner.results
+        may_swap = "swap_accepted" in supervisor.status
+        limits = Limits(
+            values["serial"] % 256, self.frames, room if supervisor.listing else None, may_swap
         )
-        size, ends = self.registers.values["packet_results"], self.in_body and bool(last)
-        data = word if self.in_body else pack(RESULT_HEADER, slot=slot, column=self.column)
-        moves = bool(valid) and self.results.has_room
-        self.results.show(outputs)
-        self.results.step(
-            (data, ends and self.packets.ends(size)) if valid else None,
-            inputs["m_axis_result_tready"],
+        moves = self.planner.step(self.decoder.operation, beat, free=not self.offers, quiet=quiet)
+        taken = self.decoder.step(beat, limits, moves.finishes) or moves.takes_beat
+        self.intake.step(
+            inputs, outputs, taken=taken, listing=supervisor.listing, discard=supervisor.halted
         )
-        if (moves and ends) or not (valid or self.in_body):
-            self.column = (self.column + 1) % self.params.mesh.width
-        if moves:
-            self.in_body = not ends
-        if moves and ends:
-            self.packets.count(size)
-        return moves and ends
+        if supervisor.start:
+            self.planner.restart()
+        if supervisor.start and not supervisor.halted:
+            self.intake.start(
+                self.registers.address("list"), values["list_beats"] % (1 << COUNT_BITS)
+            )
+        counts["operations"] = moves.finishes
+
+        if supervisor.resetting:
+            self.offers = {}
+        elif sent := moves.sent:
+            commands = for_tiles(self.params, sent.tiles, [(sent.tag, sent.word or 0)])
+            self.offers = {command.column: command for command in commands}
+        else:
+            for x in [x for x in self.offers if self.core.outputs[f"column{x}_command_ready"]]:
+                counts["commands"] += bool(self.offers.pop(x))
+        return moves, taken
+
+    def _follow_settings(self) -> None:
+        """Each share's address follows from that of the share with its lowest bit cleared."""
+        values, shares = self.registers.values, self.shares
+        self.frames = min(values["frames"], most_frames(self.params))
+        stride = values["tile_pages"] * PAGE_BYTES
+        later = (shares[n & n - 1] + stride * (n & -n) for n in range(1, len(shares)))
+        self.shares = [self.registers.address("base"), *later]

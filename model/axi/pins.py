@@ -3,6 +3,8 @@
 from collections import deque
 from typing import Generic, Protocol, TypeVar
 
+from kvloom.spec.axi import MODIFIABLE
+
 OKAY, SLVERR, INCR = 0b00, 0b10, 0b01
 T = TypeVar("T")
 
@@ -22,6 +24,22 @@ class Core(Protocol):
     @property
     def outputs(self) -> Pins: ...
     def predict(self) -> None: ...
+    def reset(self) -> None: ...
+
+
+def offer_burst(outputs: Pins, stem: str, beat_bytes: int, burst: tuple[int, int] | None) -> None:
+    """Show an address and a number of beats, or nothing, on the channel ``stem``."""
+    outputs[stem + "valid"] = burst is not None
+    if burst is not None:
+        fields = {"addr": burst[0] % (1 << 64), "len": burst[1] - 1, "burst": INCR}
+        for name, value in (
+            fields | {"size": beat_bytes.bit_length() - 1, "cache": MODIFIABLE}
+        ).items():
+            outputs[stem + name] = value
+
+
+def is_error(inputs: Pins, stem: str) -> bool:
+    return bool(inputs[stem + "valid"] and inputs[stem + "resp"] & SLVERR)
 
 
 class Pair(Generic[T]):

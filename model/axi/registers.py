@@ -12,7 +12,7 @@ _COUNT_DELAY = 2
 
 
 class Registers:
-    """Within a cycle, read the settings and ``pulsed``; call ``step``; and then change ``status``.
+    """Within a cycle, read the settings and ``flags``; call ``step``; and then change ``status``.
 
     Attributes:
         values: Each register by name. ``control`` has the bits written in the cycle before.
@@ -28,8 +28,13 @@ class Registers:
         self.written: int | None = None
         self.read: tuple[int, int] | None = None
 
-    def pulsed(self, flag: str) -> bool:
-        return self.values["control"] & self.view["control"].mask(flag) != 0
+    def flags(self, name: str) -> set[str]:
+        value = self.values[name]
+        return (
+            {flag.name for bit, flag in enumerate(self.view[name].flags) if value >> bit & 1}
+            if value
+            else set()
+        )
 
     def set_flag(self, flag: str, value: object) -> None:
         self.status = self.status | {flag} if value else self.status - {flag}
@@ -38,7 +43,7 @@ class Registers:
         self, inputs: Pins, outputs: Pins, events: Mapping[str, int], **errors: object
     ) -> None:
         """``events`` are added to their counters. ``errors`` set flags that stay until cleared."""
-        clears = self.pulsed("clear")
+        clears = "clear" in self.flags("control")
         self._read(inputs, outputs)
         self._write(inputs, outputs)
         self.events.append({"cycles": 1, **events})
@@ -89,7 +94,7 @@ class Registers:
             value = self.values[register.name] & ~mask | inputs[_BUS + "wdata"] & mask
             self.values[register.name], self.written = value, OKAY
 
-    def base(self) -> int:
-        """The cache's address, which is that of a page."""
-        address = self.values["base_high"] << REGISTER_BITS | self.values["base_low"]
+    def address(self, name: str) -> int:
+        """That of the page in the registers ``name_low`` and ``name_high``."""
+        address = self.values[f"{name}_high"] << REGISTER_BITS | self.values[f"{name}_low"]
         return address - address % PAGE_BYTES

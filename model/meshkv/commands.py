@@ -7,7 +7,7 @@ import numpy as np
 
 from kvloom.model.meshkv.tasks import Span
 from kvloom.spec.accelerator import DESCRIPTOR_TAG, QUERY_TAG, TASK_WORDS, AcceleratorParams
-from kvloom.spec.fabric import APPEND, DESCRIPTOR, QUERY
+from kvloom.spec.fabric import APPEND, DESCRIPTOR, KIND_BITS, QUERY
 from kvloom.spec.fields import pack
 
 
@@ -47,18 +47,22 @@ def for_tiles(
             yield from (Command(column, mask, tag, word) for tag, word in flits)
 
 
+def query_tags(params: AcceleratorParams, context: int, target: Return) -> list[int]:
+    tag = pack(QUERY_TAG, kind=QUERY, context=context, **target._asdict())
+    step = pack(QUERY_TAG, index=1)
+    return [tag + index * step for index in range(params.vector_flits)]
+
+
 def query_flits(
     params: AcceleratorParams, context: int, target: Return, query: np.ndarray | None
 ) -> list[tuple[int, int]]:
-    tag, step = (
-        pack(QUERY_TAG, kind=QUERY, context=context, **target._asdict()),
-        pack(QUERY_TAG, index=1),
-    )
     words = vector_words(params, query, params.vector_flits)
-    return [(tag + step * i, word) for i, word in enumerate(words)]
+    return list(zip(query_tags(params, context, target), words, strict=True))
 
 
-def descriptor_flits(params: AcceleratorParams, span: Span, **fields: int) -> list[tuple[int, int]]:
+def descriptor_flits(
+    params: AcceleratorParams, span: Span, scale: int = 0, **fields: int
+) -> list[tuple[int, int]]:
     """``fields`` are those of the first of ``TASK_WORDS`` that the span does not give."""
     ends = {}
     for end, flit in (
@@ -69,32 +73,38 @@ def descriptor_flits(params: AcceleratorParams, span: Span, **fields: int) -> li
         ends[f"{end}_segment"], ends[f"{end}_chunk"] = divmod(chunk, params.chunks)
     first = pack(TASK_WORDS[0], owner=span.owner, kv_head=span.kv_head, **fields)
     words = first, pack(TASK_WORDS[1], **ends)
-    return [(pack(DESCRIPTOR_TAG, kind=DESCRIPTOR, second=i), word) for i, word in enumerate(words)]
+    return [
+        (pack(DESCRIPTOR_TAG, kind=DESCRIPTOR, second=i, scale=scale), word)
+        for i, word in enumerate(words)
+    ]
+
+
+def append_tags(
+    params: AcceleratorParams, block: int, token: int, kv_head: int, is_v: int
+) -> list[int]:
+    """An 8-bit cache makes one word of two flits, which both bear that word's index."""
+    p, flits = params, params.append_flits
+    chunk, index = divmod(token % p.block_tokens * p.token_words, p.element_words)
+    address = pack(p.address_fields, segment=block, kv_head=kv_head, is_v=is_v, chunk=chunk)
+    tag, step = pack(p.tag_fields, kind=APPEND, address=address), 1 << KIND_BITS
+    return [tag + (index + i * p.token_words // flits) * step for i in range(flits)]
 
 
 def append_flits(
     params: AcceleratorParams, block: int, token: int, k: np.ndarray | None, v: np.ndarray | None
 ) -> list[tuple[int, int]]:
-    """One token's K and V, each ``[kv_heads, dim]``, for its place in ``block``.
-
-    An 8-bit cache makes one word of two flits, which both bear that word's index.
-    """
-    flits = params.append_flits
-    chunk, index = divmod(token % params.block_tokens * params.token_words, params.element_words)
-    fields, tags = params.address_fields, params.tag_fields
-    base = block * pack(fields, segment=1) + chunk
-    kv_step, v_step = pack(fields, kv_head=1), pack(fields, is_v=1)
-    address_step, index_step = pack(tags, address=1), pack(tags, index=1)
+    """One token's K and V, each ``[kv_heads, dim]``, for its place in ``block``."""
+    first = append_tags(params, block, token, 0, 0)
+    head_step, v_step = (
+        append_tags(params, block, token, *place)[0] - first[0] for place in ((1, 0), (0, 1))
+    )
     return [
-        (
-            (base + head * kv_step + is_v * v_step) * address_step
-            + (index + i * params.token_words // flits) * index_step
-            + APPEND,
-            word,
-        )
+        (tag + head * head_step + is_v * v_step, word)
         for head in range(params.kv_heads)
         for is_v, vectors in enumerate((k, v))
-        for i, word in enumerate(
-            vector_words(params, None if vectors is None else vectors[head], flits)
+        for tag, word in zip(
+            first,
+            vector_words(params, None if vectors is None else vectors[head], len(first)),
+            strict=True,
         )
     ]

@@ -4,12 +4,14 @@ Nothing here depends on what carries the commands out, so the same host can driv
 co-simulation or a real device.
 """
 
+import itertools
 from collections import Counter
-from collections.abc import Container, Iterator, Sequence
+from collections.abc import Container, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
+from kvloom.model.meshkv import operations
 from kvloom.model.meshkv.commands import (
     Command,
     Return,
@@ -18,11 +20,13 @@ from kvloom.model.meshkv.commands import (
     for_tiles,
     query_flits,
 )
+from kvloom.model.meshkv.operations import Operation
 from kvloom.model.meshkv.placement import head_table, home_table
 from kvloom.model.meshkv.tasks import Head, Span, Task, bundles, plan_rounds, prefix_tokens, readers
 from kvloom.spec.accelerator import AcceleratorParams
 from kvloom.spec.errors import InputError
 from kvloom.spec.fields import pack, unpack
+from kvloom.spec.paging import stream_frames
 
 
 class Swap(NamedTuple):
@@ -33,11 +37,15 @@ class Swap(NamedTuple):
 
 
 class Phase(NamedTuple):
-    """Send these, in order within each column; then wait for ``results`` more results and for
-    ``busy`` to be low."""
+    """For the core's own ports: send ``commands``, in order within each column; then wait for
+    ``results`` more results and for ``busy`` to be low.
+
+    The AXI top makes its own commands, from ``operations``. A run without values has none.
+    """
 
     commands: Sequence[Command]
     results: int = 0
+    operations: Sequence[Operation] = ()
 
 
 class Attention(NamedTuple):
@@ -86,7 +94,24 @@ class Host:
             new = (None if vectors is None else vectors[stream] for vectors in (k, v))
             flits = append_flits(self.params, block, token, *new)
             commands += for_tiles(self.params, [self.home(block)], flits)
-        return Phase(commands)
+        if k is None or v is None:
+            return Phase(commands)
+        maps = self.maps([token // self.params.block_tokens])
+        stores = (
+            operations.store(
+                self.params, stream, layer, token, k[stream, :, None], v[stream, :, None]
+            )
+            for stream in range(self.params.batch)
+        )
+        return Phase(commands, operations=[*maps, *stores])
+
+    def maps(self, segments: Iterable[int]) -> Iterator[Operation]:
+        """Every stream has frames of its own for a whole context, but uses stream 0's prefix."""
+        p = self.params
+        for segment, stream in itertools.product(segments, range(p.batch)):
+            holder = stream if self.owner(stream, segment * p.block_tokens) == stream else 0
+            frame = 1 + holder * stream_frames(p) + segment // p.ring
+            yield operations.map_block(p, stream, segment, frame)
 
     def _readers(self, length: int, window: int | None) -> dict[Span, list[Head]]:
         spans = readers(self.params, length, window).items()
@@ -129,6 +154,11 @@ class Host:
                 )
                 commands += for_tiles(p, tiles, flits)
             phases.append(Phase(commands, len(returns) if stage is stages[-1] else 0))
+        if q is not None:
+            tokens = range(max(0, length - (window or length)), length)
+            groups = q.reshape(p.batch, p.kv_heads, -1, p.head_dim)
+            attends = [operations.attend(p, s, layer, tokens, groups[s]) for s in range(p.batch)]
+            phases[-1] = phases[-1]._replace(operations=attends)
         return Attention(phases, returns)
 
     def _at_homes(self, layer: int, length: int, window: int | None) -> Iterator[_Work]:
@@ -144,21 +174,18 @@ class Host:
         p, parts = self.params, Counter[Head]()
         for tiles, task in works:
             parts.update(dict.fromkeys(task.heads, len(tiles)))
-        used, returns = [0] * p.mesh.width, {}
-        for rank, (head, count) in enumerate(parts.items()):
-            root = (int(self.tiles[head]) if p.moves_kv else rank) % p.mesh.width
-            returns[head] = Return(root, used[root], count)
-            used[root] += 1
-        if max(used) > p.root_slots:
+        if p.batch * p.heads > p.most_results:
             raise InputError(
-                f"one column would merge {max(used)} heads at once and root_slots is "
-                f"{p.root_slots}; raise root_slots, widen the mesh or lower the batch"
+                f"one column would merge {-(-p.batch * p.heads // p.mesh.width)} heads at once and "
+                f"root_slots is {p.root_slots}; raise root_slots, widen the mesh or lower the batch"
             )
-        return returns
+        places = {head: divmod(head[0] * p.heads + head[1], p.mesh.width) for head in parts}
+        return {head: Return(root, slot, parts[head]) for head, (slot, root) in places.items()}
 
     def copy(self, swap: Swap, tokens: range | None = None) -> Phase:
         """Each of the two tiles fetches the other's block, or the chunks of some of its tokens."""
-        p, commands, tokens = self.params, [], tokens or range(self.params.block_tokens)
+        p, commands, copies = self.params, [], []
+        tokens = tokens or range(p.block_tokens)
         for block, tile in ((swap.block_a, swap.tile_b), (swap.block_b, swap.tile_a)):
             at = unpack(p.block_fields, block)
             first = at["segment"] * p.block_tokens
@@ -167,7 +194,9 @@ class Host:
                 p, span, layer=at["layer"], start=at["segment"], group=1, whole=True, copy=True
             )
             commands += for_tiles(p, [tile], flits)
-        return Phase(commands)
+            held = range(span.first, min(span.end, p.capacity))
+            copies.append(operations.copy(at["owner"] % p.batch, at["layer"], held, tile))
+        return Phase(commands, operations=copies)
 
     def commit(self, swap: Swap) -> None:
         self.moved |= {swap.block_a: swap.tile_b, swap.block_b: swap.tile_a}

@@ -14,6 +14,7 @@ from typing import NamedTuple
 from kvloom.model.attention import mac, mac_math
 from kvloom.model.attention.mac import MacTiming, new_mac_timing
 from kvloom.model.attention.mac_math import MacMath, new_mac_math
+from kvloom.model.attention.scores import set_scale
 from kvloom.model.bits import copy_words, field, span_of, words_for
 from kvloom.model.jit import fragment, kernel
 from kvloom.model.meshkv import reader, requester, sieve, walker
@@ -33,7 +34,7 @@ from kvloom.spec.fields import shift_of
 _SLOT, _PARTS, _ROOT, _CONTEXT, _INDEX = (
     span_of(QUERY_TAG, name) for name in ("slot", "parts", "root", "context", "index")
 )
-_SECOND = span_of(DESCRIPTOR_TAG, "second")
+_SECOND, _SCALE = (span_of(DESCRIPTOR_TAG, name) for name in ("second", "scale"))
 _PART_SLOT_AT, _PART_PARTS_AT = shift_of(PART_TAG, "slot"), shift_of(PART_TAG, "parts")
 
 
@@ -258,6 +259,9 @@ def _take_command(
         if is_second:
             pad.active = pad.walks_on = True
             walker.begin(pad.walker, pad.task)
+        elif setup.payloads:
+            scoring = math.scoring[pad.tile]
+            set_scale(scoring, field(tag, *_SCALE) or scoring.score_factor)
 
 
 @fragment

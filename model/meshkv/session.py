@@ -98,7 +98,7 @@ class Session:
         self, layer: int, token: int, k: np.ndarray | None = None, v: np.ndarray | None = None
     ) -> Script[None]:
         """Send each stream's token number ``token``, ``[batch, kv_heads, dim]``, to its home."""
-        yield from self._carry_out(self.host.append(layer, token, k, v))
+        yield from self.carry_out(self.host.append(layer, token, k, v))
 
     def attend(
         self, layer: int, length: int, window: int | None = None, q: np.ndarray | None = None
@@ -107,13 +107,16 @@ class Session:
         p = self.params
         phases, returns = self.host.attention(layer, length, window, q)
         for phase in phases:
-            yield from self._carry_out(phase)
+            yield from self.carry_out(phase)
         output = np.zeros((p.batch, p.heads, p.head_dim), np.float32)
         for head, (root, slot, _) in returns.items() if self.payloads else ():
-            output[head] = (
-                self.machine.hosts.results[root, slot].view(np.float32).ravel()[: p.head_dim]
-            )
+            output[head] = self.result(root, slot)
         return output
+
+    def result(self, root: int, slot: int) -> np.ndarray:
+        """The last that the slot gave."""
+        words = self.machine.hosts.results[root, slot]
+        return words.view(np.float32).ravel()[: self.params.head_dim]
 
     def swap(self, length: int, windows: Sequence[int | None]) -> Script[bool]:
         """Propose the best swap for the next step and, if the hardware agrees, make it."""
@@ -127,23 +130,23 @@ class Session:
         new = port.proposal
         new.block_a, new.tile_a, new.block_b, new.tile_b = swap
         port.propose = True
-        yield from self._carry_out(Phase([]))
+        yield from self.carry_out(Phase([]))
         if not self.machine.swapper.accepted:
             return False
         old = [swap.tile_a, swap.tile_b], [swap.block_a, swap.block_b]
         if self.payloads:
             frames[old[0][::-1], old[1]] = self.spare_frames
             self.frames[self.spare_frames] = 0
-        yield from self._carry_out(self.host.copy(swap, tokens))
+        yield from self.carry_out(self.host.copy(swap, tokens))
         port.commit = True
-        yield from self._carry_out(Phase([]))
+        yield from self.carry_out(Phase([]))
         if self.payloads:
             self.spare_frames, frames[old] = frames[old].tolist(), ABSENT
         self.host.commit(swap)
         self.swaps.append(swap)
         return True
 
-    def _carry_out(self, phase: Phase) -> Script[None]:
+    def carry_out(self, phase: Phase) -> Script[None]:
         m = self.machine
         m.schedule.results_due += phase.results
         m.schedule.columns_awake = (1 << len(m.columns)) - 1

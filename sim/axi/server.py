@@ -133,7 +133,7 @@ class Surroundings:
                 self.models[name].send_nowait(data)
         packets: dict[str, list[bytes]] = {name: [] for name in receive}
         for name, size in receive.items():
-            while sum(map(len, packets[name])) < size:
+            while sum(map(len, packets[name])) < size or not (size or self.models[name].empty()):
                 packets[name].append(bytes((await self.models[name].recv()).tdata))
         for name in send:
             await self.models[name].wait()

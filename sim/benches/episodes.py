@@ -93,7 +93,7 @@ class Episodes:
         count = 1 if is_heavy else min(p.kv_heads, pick.choice((1, 1, 1, 2, 2, 4)))
         host.kv_heads = self.kv_heads = pick.sample(range(p.kv_heads), count)
         host.tiles = head_table(p)
-        if p.moves_kv and p.heads * p.batch <= p.root_slots:
+        if p.moves_kv:
             group = host.tiles.reshape(p.batch, p.kv_heads, -1)[0, self.kv_heads[0]]
             group[: len(group) if is_heavy else pick.randint(1, len(group))] = self.watched
 

@@ -55,11 +55,19 @@ def awkward_tensors(
 
 
 def random_heads(
-    params: AttentionParams, heads: int, tokens: int, pick: random.Random, rng: np.random.Generator
+    params: AttentionParams,
+    heads: int,
+    tokens: int,
+    pick: random.Random,
+    rng: np.random.Generator,
+    gain: float = 1,
+    boost: int = 0,
 ) -> Heads:
+    """Scores are ``gain × 2**boost`` times those of plain attention."""
     fmt, dim = params.operand_format, params.head_dim
     q, k, v = awkward_tensors(params, heads, tokens, pick, rng)
-    spoilt, fault = np.zeros(heads, bool), pick.randrange(16)
+    q = (q * 2.0**-boost).clip(-6e4, 6e4)
+    spoilt, fault = np.zeros(heads, bool), pick.randrange(2 * bool(boost), 16)
     if fault == 0:  # One head's product is out of range.
         q[:, 0], k[:, 0] = 0, 0
         q[0, 0], k[rng.integers(tokens), 0], spoilt[0] = 2e4, -400, True
@@ -68,7 +76,9 @@ def random_heads(
     queries = to_bits(fmt, q)
     keys, values = (store(params, fmt, to_bits(fmt, array)) for array in (k, v))
     k, v = stored_values(params, keys), stored_values(params, values)
-    wanted = exact_attention(to_floats(fmt, queries), k[None], v[None])
+    wanted = exact_attention(
+        to_floats(fmt, queries).astype(float) * gain * 2.0**boost, k[None], v[None]
+    )
     if fault == 2:
         queries[-1, rng.integers(dim)], spoilt[-1] = pick.choice((fmt.infinity, fmt.nan)), True
     elif fault in (3, 4):

@@ -9,6 +9,7 @@ import numpy as np
 
 from kvloom.model.attention import mac, mac_math
 from kvloom.model.attention.parts import attention_of
+from kvloom.model.attention.scores import set_scale
 from kvloom.model.attention.storage import Stored
 from kvloom.model.attention.sums import Row
 from kvloom.model.bits import NEVER
@@ -18,8 +19,8 @@ from kvloom.sim.benches.heads import random_heads
 from kvloom.sim.frame import Frame, Wire, require_below
 from kvloom.spec.attention import AttentionParams
 from kvloom.spec.elements import GROUP
-from kvloom.spec.fields import unpack
-from kvloom.spec.fixed_point import LOWEST_LEVEL, PART_BITS
+from kvloom.spec.fields import pack, unpack, width_of
+from kvloom.spec.fixed_point import FACTOR_BITS, LOWEST_LEVEL, PART_BITS, SCALE_FIELDS
 
 MAC_BOUND = 2.5e-4  # Of the largest value.
 
@@ -53,11 +54,12 @@ class MacBench(VectorBench):
 
     def __init__(self, params: AttentionParams, seed: int) -> None:
         super().__init__(params, seed, "parts", MAC_BOUND)
-        self.tasks = 0
+        self.tasks = self.scale = 0
         query = (Wire(f"query_{name}", width) for name, width in params.query_fields)
+        scale = Wire("scale", width_of(SCALE_FIELDS), fields=SCALE_FIELDS)
         beat = stream_wires("beat", params.beat_fields)
         flush = stream_wires("flush", params.flush_fields)
-        self.inputs = Frame([Wire("query_valid"), *query, *beat, *flush, Wire("part_ready")])
+        self.inputs = Frame([Wire("query_valid"), *query, scale, *beat, *flush, Wire("part_ready")])
         part = stream_wires("part", params.part_fields)
         self.outputs = Frame([Wire("beat_ready"), Wire("flush_ready"), *part, Wire("idle")])
         self.aim_for(
@@ -66,6 +68,8 @@ class MacBench(VectorBench):
                 "a row is rescaled until nothing is left": True,
                 "a slice of V is all zeros": True,
                 "sums outgrow a part's digits": True,
+                "the scale is raised": True,
+                "the scale is lowered": True,
                 "a head is NaN": True,
                 "all contexts are in use": True,
                 "K is as far ahead of V as it may be": params.task_tokens >= params.lead_tokens,
@@ -92,7 +96,18 @@ class MacBench(VectorBench):
         turns = [pick.randint(1, longest) for _ in range(pick.randint(1, 3))]
         turns += [params.lead_tokens] * full
         tokens = min(sum(turns), params.task_tokens)
-        heads = random_heads(params, contexts, tokens, pick, self.rng)
+        factor, boost = params.score_factor, 0
+        if pick.random() < 0.5:
+            factor, boost = (
+                pick.getrandbits(FACTOR_BITS) | 1 << FACTOR_BITS - 1,
+                pick.randrange(-8, 8),
+            )
+        self.scale = pack(SCALE_FIELDS, factor=factor, boost=boost % 16)
+        self.cover("the scale is raised", boost > 0)
+        self.cover("the scale is lowered", boost < 0)
+        heads = random_heads(
+            params, contexts, tokens, pick, self.rng, factor / params.score_factor, boost
+        )
         for context, query in enumerate(heads.queries):
             self.wanted[context] = heads.wanted[context], heads.size
             words = enumerate(words_of(query, params.payload_bits))
@@ -126,6 +141,7 @@ class MacBench(VectorBench):
             context = require_below("a beat's context", beat["context"], p.contexts)
             is_v, word = bool(beat["is_v"]), word_of(beat["word"], p.word_bits)
             mac.take_beat(t, now, context, is_v)
+            set_scale(self.math.scoring[0], inputs["scale"])
             mac_math.multiply(self.math, 0, context, is_v, word, beat.get("scales", 0))
         if self._passes("flush"):
             context = require_below("a flush's context", inputs["flush_payload"], p.contexts)
@@ -163,6 +179,7 @@ class MacBench(VectorBench):
     def _drive(self, offer: _Offer) -> None:
         params, inputs = self.params, self.inputs
         self.make_noise()
+        inputs["scale"] = self.scale
         for port in ("query", "beat", "flush"):
             inputs[f"{port}_valid"] = port == offer.port
         if offer.port == "query":

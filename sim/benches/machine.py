@@ -77,7 +77,7 @@ class MachineBench(Bench):
         p = self.params
         shares = p.multicast and p.heads > p.kv_heads and p.contexts > 1
         return {
-            "several heads share a task": shares and p.heads * p.batch <= p.root_slots,
+            "several heads share a task": shares,
             "a task starts inside a chunk": p.chunk_tokens > 1,
             "a task ends inside a chunk": p.chunk_tokens > 1,
             "a task spans blocks": p.segments > 1,

@@ -1,14 +1,12 @@
 """The bench of ``fabric-axi``: stampedes of requests over the streams."""
 
-import random
-
 from kvloom.hw.axi.fabric import FabricAxi as Top
 from kvloom.model.axi.fabric import FabricAxi
 from kvloom.model.meshkv.session import Script
 from kvloom.sim.benches.axi.memory import Memory
 from kvloom.sim.benches.axi.top import AxiBench, require
 from kvloom.sim.benches.fabric import FabricBench, stampede
-from kvloom.spec.axi import REQUEST, chunk_bytes, word_stride
+from kvloom.spec.axi import REQUEST, cache_bytes, chunk_bytes, word_stride
 from kvloom.spec.fabric import FabricParams
 from kvloom.spec.fields import pack
 
@@ -18,14 +16,14 @@ class FabricAxiBench(AxiBench):
         core = FabricBench(params, seed)
         super().__init__(Top(params, "fabric"), core, lambda: FabricAxi(params, core), seed)
         self.params, bits = params, 8 * word_stride(params)
-        self.memory = self.cache = Memory(
-            bits // 8, lambda address: random.Random(address).getrandbits(bits)
-        )
+        self.cache = Memory(bits // 8)
+        self.memories = {f"m_axi_tile{node}_": self.cache for node in range(params.mesh.nodes)}
         self.aim_for({**self.cover_goals, "read_error is set": 1})
 
     def episode(self) -> Script[None]:
         p, fails = self.params, self.rng.random() < 0.5
-        base = yield from self.place_cache(p)
+        base = yield from self.write_address("base")
+        self.cache.spans = [range(base, base + cache_bytes(p))]
         self.cache.fails = {"r"} if fails else set()
         work = stampede(p, self.rng, misstated=self.rng.random() < 0.3)
         for node, (chunks, group) in work.items():

@@ -1,6 +1,7 @@
 """The memory behind the tiles' AXI4 buses, which checks each burst against the protocol."""
 
-from collections.abc import Callable, Mapping
+import hashlib
+from collections.abc import Mapping
 
 from kvloom.model.axi.pins import INCR, OKAY, SLVERR
 from kvloom.sim.bench import BenchError
@@ -9,17 +10,18 @@ from kvloom.spec.axi import PAGE_BYTES
 
 
 class Memory:
-    """Beats by address. One that was never stored is whatever ``blank`` gives.
+    """Beats by address. One that was never stored is garbage.
 
     Attributes:
-        span: The addresses that the core may touch.
+        spans: The addresses that the core may touch.
         fails: The next response on this channel, ``r`` or ``b``, is SLVERR, with the right data.
+        asleep: It answers nothing.
     """
 
-    def __init__(self, beat_bytes: int, blank: Callable[[int], int]) -> None:
-        self.beat_bytes, self.blank = beat_bytes, blank
+    def __init__(self, beat_bytes: int) -> None:
+        self.beat_bytes, self.asleep = beat_bytes, False
         self.beats: dict[int, int] = {}
-        self.span = range(0)
+        self.spans: list[range] = []
         self.fails: set[str] = set()
 
     def store(self, address: int, data: bytes) -> None:
@@ -27,9 +29,13 @@ class Memory:
             self.beats[address + at] = int.from_bytes(data[at : at + self.beat_bytes], "little")
 
     def load(self, address: int) -> int:
-        return self.beats[address] if address in self.beats else self.blank(address)
+        if address in self.beats:
+            return self.beats[address]
+        return int.from_bytes(hashlib.shake_128(b"%d" % address).digest(self.beat_bytes))
 
     def serve(self, bus: str, sinks: Mapping[str, Sink], sources: Mapping[str, Source]) -> None:
+        if self.asleep:
+            return
         if asked := sinks[bus + "ar"].taken:
             places = self._places(bus, asked.popleft())
             for place in places:
@@ -55,7 +61,9 @@ class Memory:
             and 1 << burst["size"] == self.beat_bytes,
             "is not aligned": start % self.beat_bytes == 0,
             "crosses 4 KiB": start // PAGE_BYTES == places[-1] // PAGE_BYTES,
-            "leaves the cache": start in self.span and places[-1] in self.span,
+            "leaves its own memory": any(
+                start in span and places[-1] in span for span in self.spans
+            ),
         }
         if broken := next((rule for rule, holds in rules.items() if not holds), None):
             raise BenchError(f"the burst at {start:#x} on {bus[:-1]} {broken}")

@@ -16,8 +16,7 @@ from kvloom.sim.bench import Bench, BenchError
 from kvloom.sim.benches.axi.channels import Sink, Source
 from kvloom.sim.benches.axi.memory import Memory
 from kvloom.sim.frame import Frame, Wire
-from kvloom.spec.axi import PAGE_BYTES, REGISTER_ADDRESS_BITS, REGISTER_BITS, cache_bytes
-from kvloom.spec.fabric import FabricParams
+from kvloom.spec.axi import PAGE_BYTES, REGISTER_ADDRESS_BITS, REGISTER_BITS
 
 _CONTROL = "s_axi_control_"
 _CHANNEL = re.compile(r"(.*_(?:aw|ar|[twbr]))([a-z]+)")
@@ -31,7 +30,8 @@ class AxiBench(Bench):
     """A subclass's ``episode`` plays the host. It yields for each cycle that it waits."""
 
     drives_reset = True
-    memory: Memory | None = None
+    memories: Mapping[str, Memory] = {}
+    """By the stem of each AXI4 manager."""
     was_busy = False
 
     def __init__(self, top: AxiTop[Any], core: Bench, twin: Callable[[], Twin], seed: int) -> None:
@@ -71,7 +71,6 @@ class AxiBench(Bench):
         self.twin, ends = self.new_twin(), (self.inputs, self.outputs, self.rng)
         self.sources = {stem: Source(stem, *ends) for stem in self._stems(self.inputs)}
         self.sinks = {stem: Sink(stem, *ends) for stem in self._stems(self.outputs)}
-        self.memory_buses = [stem[:-2] for stem in self.sinks if stem.endswith("_ar")]
         self.script, self.finished = self._host(), False
 
     def predict(self) -> None:
@@ -90,9 +89,8 @@ class AxiBench(Bench):
         for stem, sink in self.sinks.items():
             if sink.stalled:
                 self.cover(f"{_kind(stem)}valid is stalled")
-        if self.memory:
-            for bus in self.memory_buses:
-                self.memory.serve(bus, self.sinks, self.sources)
+        for bus, memory in self.memories.items():
+            memory.serve(bus, self.sinks, self.sources)
 
     def current_states(self) -> Iterator[str]:
         accessing = self.outputs[_CONTROL + "rvalid"] or self.outputs[_CONTROL + "bvalid"]
@@ -107,6 +105,19 @@ class AxiBench(Bench):
             self.counts["episodes"] += 1
             if not self.offering:
                 return
+
+    def write_address(self, name: str) -> Script[int]:
+        """Somewhere new, and sometimes just below a multiple of 4 GiB. Low bits must not count."""
+        base = self.rng.choice((self.rng.getrandbits(62), (self.rng.getrandbits(30) + 1 << 32) - 1))
+        yield from self.write(f"{name}_high", base >> REGISTER_BITS)
+        yield from self.write(f"{name}_low", base % (1 << REGISTER_BITS))
+        return base - base % PAGE_BYTES
+
+    def status(self) -> Script[set[str]]:
+        register, value = self.view["status"], (yield from self.read("status"))
+        flags = {flag.name for flag in register.flags if value & register.mask(flag.name)}
+        self.was_busy = "busy" in flags
+        return flags
 
     def _access(self, answer: str, **beats: dict[str, int]) -> Script[dict[str, int]]:
         for channel, beat in beats.items():
@@ -130,14 +141,11 @@ class AxiBench(Bench):
 
     def settle(self) -> Script[set[str]]:
         """Wait until everything is sent and the core is idle. Returns the flags that are set."""
-        register = self.view["status"]
         while True:
             is_sending = any(
                 each.waiting for stem, each in self.sources.items() if not stem.startswith(_CONTROL)
             )
-            value = yield from self.read("status")
-            flags = {flag.name for flag in register.flags if value & register.mask(flag.name)}
-            self.was_busy = "busy" in flags
+            flags = yield from self.status()
             if not (self.was_busy or is_sending):
                 return flags
 
@@ -157,17 +165,6 @@ class AxiBench(Bench):
                 )
         yield from self.pulse("clear")
         self.cover("the counters are cleared")
-
-    def place_cache(self, params: FabricParams) -> Script[int]:
-        """Somewhere new, and sometimes across a multiple of 4 GiB. The low bits must not count."""
-        assert self.memory
-        base = self.rng.choice((self.rng.getrandbits(62), (self.rng.getrandbits(30) + 1 << 32) - 1))
-        yield from self.write("base_high", base >> REGISTER_BITS)
-        yield from self.write("base_low", base % (1 << REGISTER_BITS))
-        base -= base % PAGE_BYTES
-        self.memory.span = range(base, base + cache_bytes(params))
-        self.memory.beats.clear()
-        return base
 
     def _try_registers(self) -> Script[None]:
         rng, registers = self.rng, self.view.registers
@@ -227,8 +224,9 @@ def require(holds: object, otherwise: str) -> None:
 def _output(name: str, width: int) -> Wire:
     """A payload means something only while its channel is valid."""
     parts = _CHANNEL.fullmatch(name)
-    assert parts, f"{name} is on no AXI channel"
-    return Wire(name, width, None if parts[2] in ("valid", "ready") else f"{parts[1]}valid")
+    return Wire(
+        name, width, None if not parts or parts[2] in ("valid", "ready") else f"{parts[1]}valid"
+    )
 
 
 def _kind(stem: str) -> str:
