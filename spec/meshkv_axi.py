@@ -5,6 +5,7 @@ from kvloom.spec.accelerator import AcceleratorParams
 from kvloom.spec.axi import (
     BASE,
     PACKET,
+    PAGE_BYTES,
     READ_ERROR,
     Flag,
     HostView,
@@ -18,7 +19,7 @@ from kvloom.spec.axi import (
     memory_constants,
 )
 from kvloom.spec.fields import Fields, width_of
-from kvloom.spec.operations import FAULTS, KINDS, OPERATION, most_heads
+from kvloom.spec.operations import FAULTS, KINDS, OPERATION, most_heads, scales
 
 FORMAT_VERSION = 2
 RESULT_HEADER: Fields = (("slot", 16), ("column", 8))
@@ -56,6 +57,20 @@ def header_beats(params: AcceleratorParams) -> int:
 def result_stride(params: AcceleratorParams) -> int:
     """From one head's result to the next in memory."""
     return bus_bytes(params.result_flits * 8 * bus_bytes(params.payload_bits))
+
+
+def buffer_bytes(params: AcceleratorParams) -> int:
+    """The C driver's room for a list, and for its results: a step of all streams, or more."""
+    p = params
+    stream_beats = 2 * header_beats(p) + (2 * p.kv_heads + p.heads) * p.vector_flits
+    step = (p.batch * stream_beats + header_beats(p)) * bus_bytes(p.payload_bits)
+    return -(-max(1 << 16, step, p.batch * p.heads * result_stride(p)) // PAGE_BYTES) * PAGE_BYTES
+
+
+def memory_bytes(params: AcceleratorParams) -> int:
+    """With this much, the C driver has frames for every stream's longest context."""
+    share = paging.tile_pages(params) * PAGE_BYTES + 2 * buffer_bytes(params)
+    return len(paging.holders(params)) * share
 
 
 def most_reads(params: AcceleratorParams) -> int:
@@ -135,5 +150,10 @@ def meshkv_view(params: AcceleratorParams) -> HostView:
         "spare_bytes": p.swaps * paging.block_bytes(p),
         "frame_bytes": paging.frame_layers(p) * paging.block_bytes(p),
         "cache_bytes": paging.paged_bytes(p),
+        "min_scale": scales(p)[0],
+        "max_scale": scales(p)[-1],
+        "is_bf16": int(p.number_format == "bf16"),
+        "buffer_bytes": buffer_bytes(p),
+        "memory_bytes": memory_bytes(p),
     }
     return HostView(registers, layouts, constants, {"kind": KINDS, "fault": FAULTS})

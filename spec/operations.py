@@ -45,8 +45,8 @@ class Kind(IntEnum):
 KINDS = {
     Kind.MAP: "the stream's block that holds token `first` is in frame `value`; 0 is none",
     Kind.STORE: "K and V of `tokens` tokens from `first` follow: by token, KV head, then K and V",
-    Kind.ATTEND: "`kv_heads` × `group` queries follow, which attend over those tokens; `value` is "
-    "the scale of the scores times log2(e), as an FP32 number",
+    Kind.ATTEND: "`kv_heads` times `group` queries follow, which attend over those tokens; "
+    "`value` is the scale of the scores times log2(e), as an FP32 number",
     Kind.COPY: "for an accepted swap, tile `value` copies those tokens, which lie in one block",
     Kind.END: "once all earlier work is finished, `done` is set",
 }
@@ -98,6 +98,14 @@ FAULTS = {
 DROPPED_SCALE_BITS = FP32.precision - FACTOR_BITS
 """Rounded off an operation's scale."""
 BOOSTS = range(-(1 << dict(SCALE_FIELDS)["boost"] - 1), 1 << dict(SCALE_FIELDS)["boost"] - 1)
+
+
+def scales(params: AcceleratorParams) -> range:
+    """The FP32 bit patterns that an ATTEND's ``value`` may be."""
+    exponents = (plain_exponent(params) + boost for boost in (BOOSTS.start, BOOSTS.stop))
+    return range(
+        *((each << FP32.fraction_bits) - (1 << DROPPED_SCALE_BITS - 1) for each in exponents)
+    )
 
 
 def most_heads(params: AcceleratorParams) -> int:

@@ -37,4 +37,5 @@ def run(args: argparse.Namespace) -> Outcome:
     ]
     if axi := result.axi:
         rows += [("AXI top", axi.top), ("register map", axi.register_map), ("Vivado", axi.tcl)]
+    rows += [("C driver", result.driver[0].parent)] if result.driver else []
     return Outcome(result, [facts(*rows)], params)

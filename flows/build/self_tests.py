@@ -48,7 +48,7 @@ def attention_vectors(params: AcceleratorParams, seed: int) -> Vectors:
     phases, returns = host.attention(0, p.context, q=q)
     if any(target.parts > 1 for target in returns.values()):
         raise InputError(
-            "the self-test needs each head computed on one tile; use fabric=meshkv and no shared prefix"
+            "the self-test needs each head on one tile; use fabric=meshkv and no shared prefix"
         )
     appends = [host.append(0, t, k[:, :, t], v[:, :, t]) for t in range(p.context)]
     stimulus = from_beats(command_bytes(p, [*appends, *phases]), beat)

@@ -14,6 +14,7 @@ from kvloom.flows.designs.resolve import resolve
 from kvloom.flows.designs.table import Lazy
 from kvloom.flows.generate import bundle
 from kvloom.flows.generate.axi import AxiFiles, axi_files, check_part, with_axi_top
+from kvloom.flows.generate.c_driver import driver_files
 from kvloom.flows.generate.port_table import port_table
 from kvloom.hw.verilog.emit import Port, Verilog, emit
 from kvloom.hw.verilog.names import module_prefix, plain
@@ -32,7 +33,7 @@ from kvloom.spec.tools.sources import source_digest
 class GenerateResult:
     """``files`` is everything written, and ``verilog`` the modules among them, top last.
 
-    ``axi`` is the design's AXI top, if it has one.
+    ``axi`` is the design's AXI top, if it has one, and ``driver`` the C driver of ``meshkv``'s.
     """
 
     design: str
@@ -44,6 +45,7 @@ class GenerateResult:
     core: Path
     port_table: Path
     axi: AxiFiles | None = None
+    driver: tuple[Path, ...] = ()
 
 
 @writes
@@ -64,7 +66,7 @@ def generate(
     design = find_design(design.core) if design.core else design
     check_part(part)
     top = plain(module_prefix(prefix) + design.name)
-    will_write(f"{top}.v", MANIFEST_NAME, "*", "axi/*", subject=top)
+    will_write(f"{top}.v", MANIFEST_NAME, "*", "axi/*", "driver/*", subject=top)
     note_idle_workload()
     no_effect("seed", because="nothing in the Verilog is random")
     verilog = verilog_of(design, params, prefix)
@@ -73,8 +75,11 @@ def generate(
         axi, axi_texts = axi_files(design, params, verilog, out, prefix=prefix, part=part)
     else:
         no_effect("part", because=f"{design.name} has no AXI top")
-    result = write_bundle(verilog, design, params, out, prefix, axi_texts)
-    return replace(result, files=(*result.files, *axi.files), axi=axi) if axi else result
+    driver = driver_files(top, out) if axi and design.name == "meshkv" else {}
+    result = write_bundle(verilog, design, params, out, prefix, axi_texts | driver)
+    return replace(
+        result, files=(*result.files, *axi_texts, *driver), axi=axi, driver=tuple(driver)
+    )
 
 
 def write_bundle(

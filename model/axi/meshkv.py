@@ -114,7 +114,7 @@ class MeshkvAxi:
         return Swap(*fields)
 
     def _step_core(self, pulses: set[str], proposed: Swap) -> tuple[bool, bool]:
-        """Returns its ``busy`` and ``swap_accepted``. While it is held in reset, it is not stepped."""
+        """Returns its ``busy`` and ``swap_accepted``. A reset steps it only once."""
         core, resetting = self.core.inputs, self.supervisor.resetting
         for port in self.ports:
             port.drive(core, resetting)

@@ -7,11 +7,13 @@ repeat whatever the wires say.
 import numpy as np
 
 from kvloom.model.bits import copy_words
-from kvloom.model.meshkv.host_ports import Queued
+from kvloom.model.jit import kernel
+from kvloom.model.meshkv.host_ports import HostPorts, Queued
 from kvloom.model.meshkv.machine import Machine, new_machine
+from kvloom.model.meshkv.memory import Memories
 from kvloom.model.meshkv.setup import kind_in
 from kvloom.model.noc.flit import KIND_SHIFT, handle_of
-from kvloom.model.records import Ints, Rows, table
+from kvloom.model.records import Rows, table
 from kvloom.sim.benches.ports import FromHost, FromMemory
 from kvloom.spec.accelerator import AcceleratorParams
 from kvloom.spec.fields import width_of
@@ -28,27 +30,32 @@ def directed_machine(params: AcceleratorParams) -> Machine:
     return m._replace(memories=m.memories._replace(frames=frames), hosts=hosts)
 
 
-def follow_memory(
-    m: Machine, params: AcceleratorParams, node: int, given: FromMemory, word: Ints
-) -> None:
-    port = m.memories.ports[node]
-    port.read_ready, port.write_ready = bool(given.read_ready), bool(given.write_ready)
-    port.resend, port.may_answer = bool(given.resend), bool(given.data_valid)
-    port.asked, port.served, port.index, port.next_tick = 1, 0, 0, 0
-    port.addresses[0], port.due[0] = 1 << width_of(params.address_fields), 0
-    copy_words(m.memories.storage[(1 + node) * params.block_flits], word)
+def follow_memories(m: Machine, driven: Rows[FromMemory], first: int = 0) -> None:
+    """The rows are those of the tiles from ``first`` on."""
+    beyond = m.memories.frames.shape[1] - 1 << m.setup.segment_at
+    _follow_memories(m.memories, driven, first, beyond)
 
 
-def follow_hosts(m: Machine, driven: Rows[FromHost]) -> None:
-    for x, given in enumerate(driven.records):
-        port, queued = m.hosts.ports[x], m.hosts.commands[x]
-        port.next, port.end, port.result_ready = (
-            x,
-            x + given.command_valid,
-            bool(given.result_ready),
-        )
+@kernel
+def _follow_memories(memories: Memories, driven: Rows[FromMemory], first: int, beyond: int) -> None:
+    block_flits = len(memories.storage) // (1 + len(memories.ports))
+    for row in range(len(driven.records)):
+        port, given = memories.ports[first + row], driven.records[row]
+        port.read_ready, port.write_ready = given.read_ready != 0, given.write_ready != 0
+        port.resend, port.may_answer = given.resend != 0, given.data_valid != 0
+        port.asked, port.served, port.index, port.next_tick = 1, 0, 0, 0
+        port.addresses[0], port.due[0] = beyond, 0
+        copy_words(memories.storage[(1 + first + row) * block_flits], driven.words[row])
+
+
+@kernel
+def follow_hosts(hosts: HostPorts, driven: Rows[FromHost]) -> None:
+    for x in range(len(driven.records)):
+        port, queued, given = hosts.ports[x], hosts.commands[x], driven.records[x]
+        port.next, port.end = x, x + given.command_valid
+        port.result_ready = given.result_ready != 0
         queued.tag, queued.rows = given.command_tag, given.command_rows
-        queued.word[: driven.words.shape[1]] = driven.words[x]
+        copy_words(queued.word[: driven.words.shape[1]], driven.words[x])
 
 
 def with_kind(m: Machine, flit: int) -> int:

@@ -6,7 +6,7 @@ from kvloom.model.meshkv.accelerator import run_until
 from kvloom.model.meshkv.machine import Machine
 from kvloom.model.meshkv.tile import Tile
 from kvloom.model.records import split_rows
-from kvloom.sim.benches.directed import follow_hosts, follow_memory
+from kvloom.sim.benches.directed import follow_hosts, follow_memories
 from kvloom.sim.benches.links import LinkProbes, rows, tile_name
 from kvloom.sim.benches.machine import Job, MachineBench
 from kvloom.sim.benches.ports import (
@@ -63,9 +63,8 @@ class MeshkvBench(MachineBench):
 
     def predict(self) -> None:
         m, swap = self.directed, self.directed.swap
-        for node, given in enumerate(self.from_memory.records):
-            follow_memory(m, self.params, node, given, self.from_memory.words[node])
-        follow_hosts(m, self.from_host)
+        follow_memories(m, self.from_memory)
+        follow_hosts(m.hosts, self.from_host)
         new = swap.proposal
         swap.propose, new.block_a, new.tile_a, new.block_b, new.tile_b, swap.commit = self.swap
         self.show(m, now := int(m.net.state.now))

@@ -19,7 +19,7 @@ from kvloom.model.noc.mesh import advance, inject
 from kvloom.model.noc.router import occupancy, set_eject_ready
 from kvloom.model.noc.wires import FLIT, drive_links, new_wiring, read_flit, row_words, show_flit
 from kvloom.model.records import ints, split_rows
-from kvloom.sim.benches.directed import follow_memory, with_kind
+from kvloom.sim.benches.directed import follow_memories, with_kind
 from kvloom.sim.benches.links import LinkProbes, port_wires, rows
 from kvloom.sim.benches.machine import MachineBench
 from kvloom.sim.benches.ports import (
@@ -173,7 +173,7 @@ class TileBench(_OneTile):
             "y", inputs["y"], height
         )
         net, this, now = m.net, m.tiles[node], int(m.net.state.now)
-        follow_memory(m, self.params, node, self.from_memory.records[0], self.from_memory.words[0])
+        follow_memories(m, self.from_memory, node)
         self._show_outputs(m, node, now, np.empty_like(self.incoming))
         command = self.read_flit(m, "command_flit")
         given = tile_inputs(m, node)._replace(

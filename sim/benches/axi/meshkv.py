@@ -173,7 +173,6 @@ class MeshkvAxiBench(AxiBench):
             *(op for op in host.copy(swap).operations if self._is_in(scene, op, own)),
         ]
         self._stream(self._encode(copies))
-        yield from self.status()
         yield from self.settle()
         yield from self.pulse("commit")
         yield from self._attend(scene, scene.stores[: self.rng.randrange(2)])
@@ -256,7 +255,6 @@ class MeshkvAxiBench(AxiBench):
         if fault == Fault.UNMAPPED:
             yield from self._recover()
             self._stream(self._encode(scene.maps))
-            yield from self.status()
             yield from self.settle()
 
     def _recover(self) -> Script[None]:

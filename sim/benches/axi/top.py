@@ -19,6 +19,7 @@ from kvloom.sim.frame import Frame, Wire
 from kvloom.spec.axi import PAGE_BYTES, REGISTER_ADDRESS_BITS, REGISTER_BITS
 
 _CONTROL = "s_axi_control_"
+_BUSY_LAG = 2
 _CHANNEL = re.compile(r"(.*_(?:aw|ar|[twbr]))([a-z]+)")
 
 
@@ -145,6 +146,7 @@ class AxiBench(Bench):
             is_sending = any(
                 each.waiting for stem, each in self.sources.items() if not stem.startswith(_CONTROL)
             )
+            yield from [None] * _BUSY_LAG
             flags = yield from self.status()
             if not (self.was_busy or is_sending):
                 return flags
