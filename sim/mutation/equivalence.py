@@ -11,10 +11,11 @@ from kvloom.sim.proofs.netlist import WRITE_GATES, read_gates
 from kvloom.sim.proofs.solver import Solver
 from kvloom.spec.tools import require_tool
 
-# Registers and memories start at zero, as they do in the simulator.
+# Registers and memories start at zero, as they do in the simulator. A deep memory would be most of
+# the gates, so it is left out: both sides read the same from it, if they use its ports alike.
 _LOWER = (
-    "read_rtlil mutants.il; memory_map; opt_clean; dffunmap; techmap; opt_expr -keepdc; "
-    "setundef -zero -undriven -init; aigmap; opt_clean -purge"
+    "read_rtlil mutants.il; expose -evert t:$mem_v2 r:SIZE>16 %i; memory_map; opt_clean; dffunmap; "
+    "techmap; opt_expr -keepdc; setundef -zero -undriven -init; aigmap; opt_clean -purge"
 )
 
 
@@ -29,6 +30,9 @@ class Prover:
             for wire in outputs.wires
             if wire.width and not wire.probe
             for bit in design.net(wire.name)
+        ]
+        self._memories = [
+            name.removesuffix(".WR_EN") for name in design.nets if name.endswith(".WR_EN")
         ]
 
     def is_equivalent(self, mutant: int, seconds: float) -> bool:
@@ -71,6 +75,14 @@ class Prover:
             running = look_up(good, design.net("rst")[0]) ^ 1
             for bit, valid in self._compared:
                 yield circuit.all([differs(bit), look_up(good, valid), running])
+            for memory in self._memories:
+                enables, *written, read = (
+                    design.net(f"{memory}.{port}")
+                    for port in ("WR_EN", "WR_ADDR", "WR_DATA", "RD_ADDR")
+                )
+                writes = circuit.any(look_up(good, bit) for bit in enables)
+                yield from map(differs, enables + read)
+                yield from (circuit.both(writes, differs(bit)) for net in written for bit in net)
             if same_state:
                 yield from map(differs, design.registers.values())
 
