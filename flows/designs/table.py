@@ -103,7 +103,7 @@ _ROWS: tuple[Design[Any], ...] = (
         AttentionParams,
         Lazy("hw.attention.mac:Mac"),
         Lazy("sim.benches.mac:MacBench"),
-        cycles=20_000,
+        cycles=50_000,
         small={"payload_bits": 128, "head_dim": 32},
     ),
     Design(
@@ -120,7 +120,7 @@ _ROWS: tuple[Design[Any], ...] = (
         AttentionParams,
         Lazy("hw.attention.reduce:Reduce"),
         Lazy("sim.benches.reduce:ReduceBench"),
-        cycles=20_000,
+        cycles=60_000,
     ),
     Design(
         "pad",

@@ -46,6 +46,9 @@ def awkward_tensors(
     if pick.random() < 0.4:  # Elements of many sizes, and zeros, side by side.
         for array in (q, k, v):
             array *= 2.0 ** -rng.integers(0, 36, array.shape).clip(10) * 1024
+    elif pick.random() < 0.3 and not params.quantises:  # Huge and tiny factors, in turn.
+        apart = 2.0 ** rng.integers(-14, 15, params.head_dim)
+        q, k = (q * apart).clip(-6e4, 6e4), (k / apart).clip(-6e4, 6e4)
     if pick.random() < 0.3:
         v *= 2.0 ** -rng.integers(0, 14, (tokens, 1)) * (rng.random((tokens, 1)) < 0.8)
     if pick.random() < 0.3:  # Sums that grow, and so outgrow a part's digits.
@@ -59,7 +62,7 @@ def random_heads(
 ) -> Heads:
     fmt, dim = params.operand_format, params.head_dim
     q, k, v = awkward_tensors(params, heads, tokens, pick, rng)
-    spoilt, fault = np.zeros(heads, bool), pick.randrange(16)
+    spoilt, fault = np.zeros(heads, bool), pick.randrange(6 if tokens == 1 else 16)
     if fault == 0:  # One head's product is out of range.
         q[:, 0], k[:, 0] = 0, 0
         q[0, 0], k[rng.integers(tokens), 0], spoilt[0] = 2e4, -400, True

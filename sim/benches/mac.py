@@ -91,6 +91,8 @@ class MacBench(VectorBench):
         longest = min(params.lead_tokens, pick.choice((1, 3, 6)))
         turns = [pick.randint(1, longest) for _ in range(pick.randint(1, 3))]
         turns += [params.lead_tokens] * full
+        if self.tasks % 3 == 0 and not full:  # Short, so that each lane gets its turn at a NaN.
+            contexts, turns = 1, [1]
         tokens = min(sum(turns), params.task_tokens)
         heads = random_heads(params, contexts, tokens, pick, self.rng)
         for context, query in enumerate(heads.queries):

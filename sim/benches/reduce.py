@@ -17,6 +17,9 @@ from kvloom.spec.fields import pack, unpack
 from kvloom.spec.fixed_point import LEVEL_BITS, PART_BITS, PART_HEADER
 
 ROOT_BOUND = 1e-5
+_FLOAT = np.finfo(np.float32)
+_FAR_LEVELS = ((-38, -28), (28, 36), (-150, 150))
+"""From the sum of the weights to the vector, for results round both ends of FP32, and beyond."""
 
 
 class ReduceBench(VectorBench):
@@ -25,13 +28,14 @@ class ReduceBench(VectorBench):
     reset_states = (
         "a part is arriving",
         "a slot waits for more parts",
+        "every slot is open",
         "a result is being divided",
         "a result waits",
     )
 
     def __init__(self, params: AttentionParams, seed: int) -> None:
         super().__init__(params, seed, "results", ROOT_BOUND)
-        self.heads = 0
+        self.heads = self.plans = 0
         self.inputs = Frame([*stream_wires("part", params.root_part_fields), Wire("result_ready")])
         result = stream_wires("result", params.result_fields)
         self.outputs = Frame([Wire("part_ready"), *result, Wire("idle")])
@@ -40,6 +44,8 @@ class ReduceBench(VectorBench):
             "a part is rescaled",
             "one side is too small to keep",
             "a head is NaN",
+            "a result is infinite",
+            "a result is subnormal",
             "a result is stalled",
             "a part waits for a result",
         )
@@ -56,23 +62,30 @@ class ReduceBench(VectorBench):
     def _plan_heads(self) -> None:
         pick, slots = self.random, self.params.root_slots
         self.load = pick.choice((1.0, 0.5, 0.5))
-        chosen = pick.sample(range(slots), pick.randint(1, min(slots, 3)))
-        parts = [part for slot in chosen for part in self._head(slot, pick.choice((1, 2, 3, 6)))]
-        for part in pick.sample(parts, len(parts)):
+        self.plans += 1
+        is_full = self.plans % 16 == 8
+        chosen = pick.sample(range(slots), slots if is_full else pick.randint(1, min(slots, 3)))
+        counts = (2, 2, 3) if is_full else (1, 2, 3, 6)
+        heads = [list(self._head(slot, pick.choice(counts))) for slot in chosen]
+        first = [parts.pop() for parts in heads] if is_full else []
+        rest = [part for parts in heads for part in parts]
+        for part in first + pick.sample(rest, len(rest)):
             self.offers += part
 
     def _head(self, slot: int, parts: int) -> Iterator[list[dict[str, Any]]]:
         params, rng = self.params, self.rng
         spread, centre = self.random.choice((1, 1, 3, 12, 1 << 17)), rng.integers(-99, 99)
         sum_levels = centre + rng.integers(-spread, spread, parts)
-        levels = sum_levels + self.random.choice((0, 0, -29, 25)) + rng.integers(-1, 2, parts)
+        above = self.random.choice((0, 0, *(rng.integers(*span) for span in _FAR_LEVELS)))
+        levels = sum_levels + above + rng.integers(-1, 2, parts)
         sums = (2 ** rng.uniform(20, PART_BITS, parts)).astype(np.int64)
         sizes = 2 ** rng.uniform(0, PART_BITS, (1, params.head_dim))
         sizes[0, rng.integers(params.head_dim)] = 2**PART_BITS
         vectors = (rng.uniform(-1, 1, (parts, params.head_dim)) * sizes).astype(np.int32)
         shares, scales = (16.0 ** (each - sum_levels.max()) for each in (sum_levels, levels))
         total = shares @ sums
-        self.wanted[slot] = (scales @ vectors / total, scales.max() * 2**PART_BITS / total)
+        size = max(scales.max() * 2**PART_BITS / total, _FLOAT.smallest_normal)
+        self.wanted[slot] = ((scales @ vectors / total).clip(_FLOAT.min, _FLOAT.max), size)
         self.heads += 1
         if self.heads % 6 == 0:
             sums[rng.integers(parts)] = 0
@@ -147,7 +160,10 @@ class ReduceBench(VectorBench):
         result = unpack(self.params.result_fields, self.outputs["result_payload"])
         self.result.append(word_of(result["word"], self.params.payload_bits))
         if result["last"]:
-            self.check(result["slot"], np.concatenate(self.result).view(np.float32))
+            vector = np.concatenate(self.result).view(np.float32)
+            self.cover("a result is infinite", np.isinf(vector).any())
+            self.cover("a result is subnormal", (abs(vector[vector != 0]) < _FLOAT.tiny).any())
+            self.check(result["slot"], vector.clip(_FLOAT.min, _FLOAT.max))
             self.result = []
 
     def current_states(self) -> Iterator[str]:
@@ -155,6 +171,7 @@ class ReduceBench(VectorBench):
         states = (
             t.part_index,
             t.merged.any(),
+            t.open_slots == self.params.root_slots,
             self.now < t.result_at < NEVER,
             t.result_at <= self.now,
         )

@@ -106,7 +106,7 @@ def build(
             if status:
                 raise InputError(f"{simulator} cannot compile the RTL:\n{excerpt(log)}")
             if simulator == "verilator":
-                make(tool, work, optimise=_optimisation(work))
+                make(tool, work, optimise="-O0" if coverage else _optimisation(work))
             shutil.move(work / "simulator", folder / "simulator")
             (folder / "absent").write_text("\n".join(sorted(absent)), encoding="utf-8")
 
