@@ -13,9 +13,11 @@ from kvloom.spec.tools import require_tool
 
 # Registers and memories start at zero, as they do in the simulator. A deep memory would be most of
 # the gates, so it is left out: both sides read the same from it, if they use its ports alike.
+# A fault on a register's output leaves its first value on a plain wire, so all are set afresh.
 _LOWER = (
     "read_rtlil mutants.il; expose -evert t:$mem_v2 r:SIZE>16 %i; memory_map; opt_clean; dffunmap; "
-    "techmap; opt_expr -keepdc; setundef -zero -undriven -init; aigmap; opt_clean -purge"
+    "techmap; setundef -zero -undriven -init; zinit; setattr -unset init w:*; opt_expr -keepdc; "
+    "aigmap; opt_clean -purge; setundef -zero -undriven -init"
 )
 
 
