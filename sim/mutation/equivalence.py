@@ -16,8 +16,8 @@ from kvloom.spec.tools import require_tool
 # A fault on a register's output leaves its first value on a plain wire, so all are set afresh.
 _LOWER = (
     "read_rtlil mutants.il; expose -evert t:$mem_v2 r:SIZE>16 %i; memory_map; opt_clean; dffunmap; "
-    "techmap; setundef -zero -undriven -init; zinit; setattr -unset init w:*; opt_expr -keepdc; "
-    "aigmap; opt_clean -purge; setundef -zero -undriven -init"
+    "techmap; setundef -zero -init; zinit; setattr -unset init w:*; opt_expr -keepdc; "
+    "setundef -zero -undriven; aigmap; opt_clean -purge; setundef -zero -init"
 )
 
 
