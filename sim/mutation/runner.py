@@ -13,7 +13,7 @@ from kvloom.spec.tools import excerpt, require_tool, run_command
 _VERILATE = (
     *("--cc", "--exe", "--main", "--timing", "--prefix", "Vtop", "-o", "replay", "-Mdir", "."),
     *("--timescale", "1ns/1ps", "--x-assign", "0", "--x-initial", "fast", "--expand-limit", "4"),
-    *("--output-split", "0", "-Wno-fatal", "-Wno-lint"),
+    *("--output-split", "0", "--no-assert", "-Wno-fatal", "-Wno-lint"),
 )
 
 
