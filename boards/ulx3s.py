@@ -59,6 +59,8 @@ class Top(Elaboratable):
             a_FREQUENCY_PIN_CLKOP=str(self.clock_mhz),
             a_ICP_CURRENT="12",
             a_LPF_RESISTOR="8",
+            a_MFG_ENABLE_FILTEROPAMP="1",
+            a_MFG_GMCREF_SEL="2",
             p_FEEDBK_PATH="CLKOP",
             p_CLKI_DIV=1,
             p_CLKFB_DIV=self.clock_mhz // OSCILLATOR_MHZ,

@@ -18,7 +18,7 @@ REGISTER_ADDRESS_BITS = 12
 PAGE_BYTES = 4096
 """No AXI burst may cross a multiple of this."""
 MAX_BURST = 256
-MAX_WRITES = 63
+MAX_WRITES = 32
 """The most that a tile leaves unanswered."""
 MODIFIABLE = 0b0010
 """A tile's ``AxCACHE``: not bufferable, so that a write's response comes from the memory itself."""
@@ -51,6 +51,14 @@ class Layout(NamedTuple):
     fields: Fields
 
 
+class Traffic(NamedTuple):
+    """The most bursts that an AXI4 manager leaves unanswered, and the beats in its longest."""
+
+    reads: int
+    writes: int
+    beats: int
+
+
 @dataclass(frozen=True)
 class HostView:
     """All that software needs to know of one AXI top."""
@@ -58,6 +66,8 @@ class HostView:
     registers: tuple[Register, ...]
     layouts: tuple[Layout, ...]
     constants: dict[str, int] = field(default_factory=dict)
+    traffic: dict[str, Traffic] = field(default_factory=dict)
+    """By the manager's name, less a tile's number."""
     codes: dict[str, Mapping[Any, str]] = field(default_factory=dict)
     """For each enumeration, what its members mean."""
 
@@ -166,6 +176,7 @@ def fabric_view(params: FabricParams) -> HostView:
     )
     address = Layout("address", "Names a chunk.", params.address_fields)
     constants = memory_constants(params) | {"cache_bytes": cache_bytes(params)}
+    bursts = chunk_bursts(params)
     request = Layout("request", "One beat of a request stream.", REQUEST)
     return HostView(
         (
@@ -175,6 +186,7 @@ def fabric_view(params: FabricParams) -> HostView:
         ),
         (request, address),
         constants,
+        {"m_axi_tile": Traffic(params.reads * len(bursts), 0, bursts[0])},
     )
 
 

@@ -42,7 +42,7 @@ class PimBoardParams(BankParams, Ulx3sParams):
     pass
 
 
-class U280Params(AcceleratorParams):
+class VivadoParams(AcceleratorParams):
     clock_mhz: int = param(
         250, "the core's clock", unit="MHz", source="assumed", ge=50, le=450
     )  # fmt: skip
@@ -81,7 +81,12 @@ BOARDS = {
         },
     ),
     "ulx3s-pim": Board("pim-bank", PimBoardParams, {"lanes": 4}),
-    "u280": Board("meshkv", U280Params, {}),
+    "u280": Board("meshkv", VivadoParams, {}),
+    "kv260": Board(
+        "meshkv",
+        VivadoParams,
+        {"fabric": "near", "mesh": "2x2", "payload_bits": 128, "memory_latency": 50},
+    ),
 }
 
 

@@ -4,6 +4,7 @@ from kvloom.spec import paging
 from kvloom.spec.accelerator import AcceleratorParams
 from kvloom.spec.axi import (
     BASE,
+    MAX_WRITES,
     PACKET,
     PAGE_BYTES,
     READ_ERROR,
@@ -11,6 +12,7 @@ from kvloom.spec.axi import (
     HostView,
     Layout,
     Register,
+    Traffic,
     bus_bytes,
     checksum_of,
     chunk_bursts,
@@ -19,7 +21,7 @@ from kvloom.spec.axi import (
     memory_constants,
 )
 from kvloom.spec.fields import Fields, width_of
-from kvloom.spec.operations import FAULTS, KINDS, OPERATION, most_heads, scales
+from kvloom.spec.operations import FAULTS, KINDS, LIST_BURST, OPERATION, most_heads, scales
 
 FORMAT_VERSION = 2
 RESULT_HEADER: Fields = (("slot", 16), ("column", 8))
@@ -156,4 +158,8 @@ def meshkv_view(params: AcceleratorParams) -> HostView:
         "buffer_bytes": buffer_bytes(p),
         "memory_bytes": memory_bytes(p),
     }
-    return HostView(registers, layouts, constants, {"kind": KINDS, "fault": FAULTS})
+    traffic = {
+        "m_axi_tile": Traffic(most_reads(p), MAX_WRITES, chunk_bursts(p)[0]),
+        "m_axi_list": Traffic(1, MAX_WRITES, max(LIST_BURST, p.result_flits)),
+    }
+    return HostView(registers, layouts, constants, traffic, {"kind": KINDS, "fault": FAULTS})

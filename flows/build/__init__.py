@@ -15,7 +15,7 @@ from kvloom.flows.generate import bundle, verilog_of
 from kvloom.flows.generate.axi import axi_verilog
 from kvloom.hw.verilog.emit import emit
 from kvloom.sim.board import Transcript, simulate_board
-from kvloom.spec.build import MeshkvBoardParams, find_board
+from kvloom.spec.build import MeshkvBoardParams, VivadoParams, find_board
 from kvloom.spec.effect import no_effect
 from kvloom.spec.files.outputs import will_write, writes
 from kvloom.spec.files.write import copy_file, write_texts
@@ -75,11 +75,11 @@ def build(
     p = board_params(board, params)
     will_write(f"{board}/*", subject=board)
     note_idle_hardware(p)
-    if board == "u280":
-        no_effect("seed", "simulator", "route", because="u280 only writes a project")
-        from kvloom.flows.build.u280 import write_project
+    if isinstance(p, VivadoParams):
+        no_effect("seed", "simulator", "route", because=f"{board} only writes a project")
+        from kvloom.flows.build.vivado import write_project
 
-        script, notes = write_project(p, out)
+        script, notes = write_project(board, p, out)
         return BuildResult(board, script, p.clock_mhz, notes=notes)
 
     bitstream = out / f"{board}.bit"

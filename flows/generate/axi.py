@@ -64,7 +64,9 @@ def axi_verilog(design: str, params: Params, core: Verilog, prefix: str = "") ->
     with progress.task(f"generating {top}"):
         adapters = emit(component, f"{design}_axi_adapters", prefix)
     buses = buses_of(component)
-    shell = render("axi/top.v", top=top, inner=adapters, buses=buses)
+    shell = render(
+        "axi/top.v", top=top, inner=adapters, buses=buses, traffic=component.view.traffic
+    )
     sources = bundle.sources(adapters) | {f"{top}.v": shell}
     return AxiVerilog(top, sources, buses, component.view, adapters)
 

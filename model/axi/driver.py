@@ -1,7 +1,7 @@
 """Drivers for the AXI tops. They reach the hardware only through a ``Link``."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -30,6 +30,13 @@ from kvloom.spec.operations import FAULTS, Fault
 
 POLLS = 100_000
 _RESULTS = "m_axis_result"
+
+
+class Shape(NamedTuple):
+    layers: int
+    heads: int
+    kv_heads: int
+    head_dim: int
 
 
 class Link(Protocol):
@@ -117,7 +124,7 @@ class FabricDriver(_CacheDriver):
     def preload(self, layer: int, k: ArrayLike, v: ArrayLike, *, owner: int = 0) -> None:
         """Store 16-bit patterns, ``[kv_heads, tokens, dim]``, from token 0 of a stream on."""
         p = self.params
-        for segment, image in enumerate(block_images(p, *_prefill(p, layer, owner, k, v))):
+        for segment, image in enumerate(block_images(p, *_prefill(p, p, layer, owner, k, v))):
             chunk = pack(p.address_fields, owner=owner, layer=layer, segment=segment)
             self.link.store(self.base + chunk * chunk_bytes(p), image)
 
@@ -144,8 +151,9 @@ class FabricDriver(_CacheDriver):
 class MeshkvDriver(_CacheDriver):
     """Tensors are real numbers, which are rounded to the core's format, or ``uint16`` patterns.
 
-    It resets the core, and gives every stream frames for a whole context. The model may have fewer
-    ``heads`` and ``kv_heads`` than the core, a smaller ``head_dim``, and a ``scale`` of its own.
+    It resets the core, and gives every stream frames for a whole context. The tiles' shares lie
+    side by side from ``base``, or ``tile_pages`` apart. The model may have fewer ``heads`` and
+    ``kv_heads`` than the core, a smaller ``head_dim``, and a ``scale`` of its own.
     """
 
     def __init__(
@@ -154,22 +162,29 @@ class MeshkvDriver(_CacheDriver):
         params: AcceleratorParams,
         *,
         base: int = 0,
+        tile_pages: int | None = None,
         scale: float | None = None,
         **shape: int,
     ) -> None:
         super().__init__(link, meshkv_view(params), base)
         self.params, self.scale = params, scale
-        self.model = params.part(FabricParams).replace(**shape)
-        for name in shape:
+        for name, size in shape.items():
             if name not in MODEL_SHAPE:
                 raise InputError(
-                    f"{name} is fixed in the core; a model can set {', '.join(MODEL_SHAPE)}"
+                    f"{name} is fixed in the core; a model has {', '.join(MODEL_SHAPE)}"
                 )
-            _check(name, shape[name], getattr(params, name), least=1)
+            _check(name, size, getattr(params, name), least=1)
+        self.model = model = Shape(
+            *(shape.get(name, getattr(params, name)) for name in MODEL_SHAPE)
+        )
+        if model.heads % model.kv_heads:
+            raise InputError(
+                f"heads ({model.heads}) must be a multiple of kv_heads ({model.kv_heads})"
+            )
         self.reset()
         self._place_cache()
-        for name in ("serial", "frames", "tile_pages"):
-            self[name] = self.view[name].value
+        self["serial"], self["frames"] = 0, self.view["frames"].value
+        self["tile_pages"] = self.view["tile_pages"].value if tile_pages is None else tile_pages
         self._send(self.host.maps(range(params.segments)))
 
     def reset(self) -> None:
@@ -187,7 +202,7 @@ class MeshkvDriver(_CacheDriver):
     def preload(self, layer: int, k: ArrayLike, v: ArrayLike, *, owner: int = 0) -> None:
         """Store a prefill's ``[kv_heads, tokens, dim]`` for one stream, or the shared prefix."""
         p = self.params
-        k, v = _prefill(self.model, layer, owner, self._bits(k), self._bits(v))
+        k, v = _prefill(p, self.model, layer, owner, self._bits(k), self._bits(v))
         prefix = prefix_tokens(p)
         tokens = range(k.shape[1])[
             slice(prefix) if owner == p.prefix_owner else slice(prefix, None)
@@ -221,8 +236,6 @@ class MeshkvDriver(_CacheDriver):
         for stream, end in enumerate(self._each_stream("length", length, p.capacity, least=1)):
             tokens = range(max(0, end - (window or end)), end)
             attends.append(operations.attend(p, stream, layer, tokens, groups[stream], self.scale))
-        if operations.task_scale(p, attends[0].header.value) is None:
-            raise InputError(FAULTS[Fault.SCALE])
         self["packet_results"] = count = p.batch * model.heads
         results = read_results(p, self._send(attends, count))
         self.wait()
@@ -266,13 +279,18 @@ class MeshkvDriver(_CacheDriver):
 
 
 def _prefill(
-    params: FabricParams, layer: int, owner: int, k: ArrayLike, v: ArrayLike
+    params: FabricParams,
+    model: Shape | FabricParams,
+    layer: int,
+    owner: int,
+    k: ArrayLike,
+    v: ArrayLike,
 ) -> tuple[np.ndarray, np.ndarray]:
     p, tokens = params, np.shape(k)[1] if np.ndim(k) == 3 else 0
-    _check("layer", layer, p.layers - 1)
+    _check("layer", layer, model.layers - 1)
     _check("owner", owner, p.prefix_owner)
     _check("the number of tokens", tokens, p.capacity)
-    shape = p.kv_heads, tokens, p.head_dim
+    shape = model.kv_heads, tokens, model.head_dim
     return _shaped("k", k, shape), _shaped("v", v, shape)
 
 

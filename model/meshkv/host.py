@@ -66,6 +66,7 @@ class Host:
     Attributes:
         moved: The blocks that swaps have taken from their first homes.
         kv_heads: Those that ``attention`` covers. A bench leaves some out, to have short steps.
+        scale: What ``q · k`` is multiplied by, if not ``1 / sqrt(head_dim)``.
     """
 
     def __init__(self, params: AcceleratorParams) -> None:
@@ -73,6 +74,7 @@ class Host:
         self.homes, self.tiles = home_table(params), head_table(params)
         self.moved: dict[int, int] = {}
         self.kv_heads: Container[int] = range(params.kv_heads)
+        self.scale: float | None = None
 
     def block(self, owner: int, layer: int, segment: int) -> int:
         return pack(self.params.block_fields, owner=owner, layer=layer, segment=segment)
@@ -135,7 +137,9 @@ class Host:
             stages = [[work for stage in stages for work in stage]]
 
         returns = self._returns([work for stage in stages for work in stage])
-        phases = []
+        phases, scale = [], 0
+        if self.scale is not None:
+            scale = operations.task_scale(p, operations.scale_value(p, self.scale)) or 0
         for stage in stages:
             commands: list[Command] = []
             for tiles, task in stage:
@@ -145,6 +149,7 @@ class Host:
                 flits += descriptor_flits(
                     p,
                     task.span,
+                    scale,
                     layer=layer,
                     start=task.start,
                     group=task.group,
@@ -157,7 +162,10 @@ class Host:
         if q is not None:
             tokens = range(max(0, length - (window or length)), length)
             groups = q.reshape(p.batch, p.kv_heads, -1, p.head_dim)
-            attends = [operations.attend(p, s, layer, tokens, groups[s]) for s in range(p.batch)]
+            attends = [
+                operations.attend(p, s, layer, tokens, groups[s], self.scale)
+                for s in range(p.batch)
+            ]
             phases[-1] = phases[-1]._replace(operations=attends)
         return Attention(phases, returns)
 

@@ -8,16 +8,20 @@ import numpy as np
 
 from kvloom.spec.accelerator import AcceleratorParams
 from kvloom.spec.axi import bus_bytes
+from kvloom.spec.errors import InputError
 from kvloom.spec.fields import pack
 from kvloom.spec.fixed_point import FACTOR_BITS, SCALE_FIELDS
 from kvloom.spec.meshkv_axi import header_beats
 from kvloom.spec.operations import (
     BOOSTS,
     DROPPED_SCALE_BITS,
+    FAULTS,
     HEADER_WORDS,
     OPERATION,
+    Fault,
     Kind,
     plain_exponent,
+    scales,
 )
 
 
@@ -82,16 +86,21 @@ def attend(
 ) -> Operation:
     """``q`` is ``[kv_heads, group, dim]``. Unless given, ``scale`` is ``1 / sqrt(dim)``."""
     kv_heads, group, dim = q.shape
-    factor = np.float32((1 / math.sqrt(dim) if scale is None else scale) * math.log2(math.e))
+    value = scale_value(params, 1 / math.sqrt(dim) if scale is None else scale)
     sizes = -(-dim // params.flit_operands), stream, layer, kv_heads, group
-    return Operation(
-        Header(Kind.ATTEND, 0, 0, *sizes, tokens.start, len(tokens), int(factor.view(np.uint32))), q
-    )
+    return Operation(Header(Kind.ATTEND, 0, 0, *sizes, tokens.start, len(tokens), value), q)
 
 
 def copy(stream: int, layer: int, tokens: range, tile: int) -> Operation:
     span = {"first": tokens.start, "tokens": len(tokens)}
     return Operation(Header(Kind.COPY, stream=stream, layer=layer, value=tile, **span))
+
+
+def scale_value(params: AcceleratorParams, scale: float) -> int:
+    value = int(np.float32(scale * math.log2(math.e)).view(np.uint32))
+    if value not in scales(params):
+        raise InputError(f"scale is {scale:g}: {FAULTS[Fault.SCALE]}")
+    return value
 
 
 def task_scale(params: AcceleratorParams, value: int) -> int | None:

@@ -4,39 +4,23 @@ import itertools
 import random
 from collections import Counter
 from collections.abc import Callable
-from typing import Protocol
 
 import numpy as np
 
 from kvloom.model.attention.storage import store, stored_values
 from kvloom.model.fp.arrays import to_bits, to_floats
 from kvloom.model.meshkv.exact import exact_attention
-from kvloom.model.meshkv.host import Host, Swap
+from kvloom.model.meshkv.host import Swap
 from kvloom.model.meshkv.placement import head_table
-from kvloom.model.meshkv.session import Script
+from kvloom.model.meshkv.session import Script, Session
 from kvloom.model.meshkv.tasks import prefix_tokens
-from kvloom.model.records import Ints
 from kvloom.sim.bench import BenchError
 from kvloom.sim.benches.heads import awkward_tensors
-from kvloom.spec.accelerator import AcceleratorParams
 
 BOUND = 3e-4
 """The largest error allowed, as a share of a head's largest value."""
 _SHORT_WORDS = 48
 """Most windows have about this many words of K, so that a run holds many tasks."""
-
-
-class Accelerator(Protocol):
-    """What episodes use of a ``Session``."""
-
-    params: AcceleratorParams
-    host: Host
-
-    def loads(self) -> Ints: ...
-    def preload(self, layer: int, k: np.ndarray, v: np.ndarray, first_block: int) -> None: ...
-    def append(self, layer: int, token: int, k: np.ndarray, v: np.ndarray) -> Script[None]: ...
-    def attend(self, layer: int, length: int, window: int, q: np.ndarray) -> Script[np.ndarray]: ...
-    def try_swap(self, swap: Swap, tokens: range) -> Script[bool]: ...
 
 
 class Episodes:
@@ -46,7 +30,7 @@ class Episodes:
     that tile more than its multipliers can take.
     """
 
-    def __init__(self, session: Accelerator, seed: int, watched: int, counts: Counter[str]) -> None:
+    def __init__(self, session: Session, seed: int, watched: int, counts: Counter[str]) -> None:
         self.session, self.params, self.watched, self.counts = (
             session,
             session.params,
@@ -124,13 +108,16 @@ class Episodes:
     def _attend(self, window: int) -> Script[None]:
         p, fmt = self.params, self.params.operand_format
         queries = self.q.reshape(p.batch, p.heads, p.head_dim)
+        gain = self.pick.choice((1, 2 ** self.pick.uniform(-4, 1.5)))
+        self.session.host.scale = None if gain == 1 else gain / p.head_dim**0.5
         output = yield from self.session.attend(self.layer, self.length, window, queries)
         for stream, kv_head in itertools.product(range(p.batch), self.kv_heads):
             k, v = (
                 stored_values(p, store(p, fmt, t[stream, kv_head, None, -window:]))
                 for t in (self.k, self.v)
             )
-            exact = exact_attention(to_floats(fmt, self.q[stream, kv_head]).astype(float), k, v)
+            q = to_floats(fmt, self.q[stream, kv_head]).astype(float) * gain
+            exact = exact_attention(q, k, v)
             got = output[stream].reshape(p.kv_heads, -1, p.head_dim)[kv_head]
             spoilt = np.isnan(exact).any(axis=1)
             error = abs(got - exact)[~spoilt].max(initial=0)

@@ -95,6 +95,8 @@ class MacBench(VectorBench):
         longest = min(params.lead_tokens, pick.choice((1, 3, 6)))
         turns = [pick.randint(1, longest) for _ in range(pick.randint(1, 3))]
         turns += [params.lead_tokens] * full
+        if self.tasks % 3 == 0 and not full:  # Short, so that each lane gets its turn at a NaN.
+            contexts, turns = 1, [1]
         tokens = min(sum(turns), params.task_tokens)
         factor, boost = params.score_factor, 0
         if pick.random() < 0.5:

@@ -1,5 +1,6 @@
-"""What `generate` and `build u280` write for Vivado and for software."""
+"""What `generate` and `build` write for Vivado and for software."""
 
+import math
 import re
 import shutil
 import subprocess
@@ -76,26 +77,83 @@ def test_a_part_is_only_a_name(kvloom):
     assert "Vivado part name" in ran.err
 
 
-@pytest.mark.parametrize(
-    ("mesh", "ports"), [("2x1", 3), pytest.param("8x8", 32, marks=pytest.mark.long)]
-)
-def test_the_u280_project_connects_every_bus(kvloom, mesh, ports):
+def project(kvloom, board, *words):
     settings = [word for item in SMALL.items() for word in ("--set", "{}={}".format(*item))]
-    script = Path(kvloom("build", "u280", "--mesh", mesh, *settings, "--json").json["project"])
-    ran = tclsh(script, "bitstream")
-    assert ran.stdout == f"part xcu280-fsvh2892-2L-e\nhbm ports {ports}\nlaunched\n", ran.stderr
+    return Path(kvloom("build", board, *settings, *words, "--json").json["project"])
 
-    good = script.read_text()
-    for old, new, complaint in (
+
+def complaint(script, old, new, file=None):
+    """What the stand-ins say of a project with one change."""
+    shutil.rmtree(script.with_name("vivado"), ignore_errors=True)
+    file = file or script
+    good = file.read_text()
+    assert old in good
+    file.write_text(good.replace(old, new))
+    said = tclsh(script).stderr
+    file.write_text(good)
+    return said
+
+
+@pytest.mark.parametrize("mesh", ["3x1", pytest.param("8x8", marks=pytest.mark.long)])
+def test_each_tile_is_on_the_hbm_port_at_which_the_driver_starts_its_share(kvloom, mesh):
+    script, tiles = project(kvloom, "u280", "--mesh", mesh), math.prod(map(int, mesh.split("x")))
+    ports = " ".join(f"{tile * (8 << 30) // tiles >> 28:02}" for tile in range(tiles))
+    ran = tclsh(script)
+    assert ran.stdout == f"part xcu280-fsvh2892-2L-e\n{ports}\n", ran.stderr
+    assert tclsh(script, "bitstream").stdout == "opened\nlaunched\n"
+
+
+def test_the_stand_ins_catch_faults_in_the_u280_project(kvloom):
+    script = project(kvloom, "u280", "--mesh", "3x1")
+    three_clocks = "CLKOUT3_REQUESTED_OUT_FREQ 250 CLKOUT2_USED"
+    for old, new, said in (
         ("core/s_axis_command", "core/s_axis_commands", "no pin"),
         ("bus core/m_axis_result", "# ", "m_axis_result is not connected"),
+        ("wire core/irq", "# ", "irq is not connected"),
         ("pcie_perstn", "perstn", "no port pcie_perstn"),
+        ("place pcie/M_AXI_LITE probed", "# ", "nothing answers the XDMA driver at 0x2000"),
+        (" [file join $here debug_hub.xdc]", "", "the debug hub has no clock"),
+        ("CLKOUT2_USED", three_clocks, "one MMCM cannot make 400 250 100 MHz"),
     ):
-        script.write_text(good.replace(old, new))
-        assert complaint in tclsh(script).stderr
+        assert said in complaint(script, old, new)
+    top = script.parent / "rtl/axi/meshkv_axi.v"
+    assert "does not declare" in complaint(script, "SUPPORTS_NARROW_BURST 0, ", "", top)
+
+    # That run failed, and left half a project.
+    good = script.read_text()
+    script.write_text(good.replace("create_project -force", "create_project"))
+    assert "already exists" in tclsh(script).stderr
+    script.write_text(good)
+    assert tclsh(script).returncode == 0
+    assert (
+        "for another core"
+        in tclsh(project(kvloom, "u280", "--mesh", "3x1", "--set", "layers=2")).stderr
+    )
 
 
-def test_a_cache_beyond_hbm_is_refused(kvloom):
-    ran = kvloom("build", "u280", "--model", "llama-2-7b", "--set", "context=32k")
-    assert ran.status == 2
+def test_the_kv260_project_and_its_overlay_agree(kvloom):
+    script = project(kvloom, "kv260")
+    ran = tclsh(script, "bitstream")
+    assert ran.stdout == "part xck26-sfvc784-2LV-c\nHP0 HP1 HP2 HP3\nlaunched\n", ran.stderr
+    assert "has no clock" in complaint(script, "wire core_clock/clk_out1 ps/saxihp2", "# ")
+    if not shutil.which("dtc"):
+        pytest.skip("needs dtc")
+    firmware = script.with_name("firmware")
+    subprocess.run(["dtc", "-@", "-o", "meshkv.dtbo", "meshkv.dtso"], cwd=firmware, check=True)
+
+    def value(kind, node, name):
+        command = ["fdtget", "-t", kind, firmware / "meshkv.dtbo", node, name]
+        return subprocess.check_output(command, text=True).split()
+
+    assert (firmware / value("s", "/fragment@0/__overlay__", "firmware-name")[0]).exists()
+    address = value("x", "/fragment@1/__overlay__/meshkv", "reg")[1]
+    assert f"core/s_axi_control 0x{address} 4K" in script.read_text()
+    size = value("u", "/fragment@1/__overlay__/meshkv_cache", "size")[0]
+    assert f"MEMORY_BYTES {size}u" in (script.parent / "rtl/axi/meshkv_axi.h").read_text()
+
+
+@pytest.mark.parametrize("board", ["u280", "kv260"])
+def test_a_cache_beyond_the_memory_is_refused(kvloom, board):
+    ran = kvloom("build", board, "--model", "llama-2-7b", "--set", "context=32k")
+    assert (ran.status, Path("build").exists()) == (2, False)
     assert "16.0 GiB" in ran.err

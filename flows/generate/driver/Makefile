@@ -10,7 +10,7 @@ DEVICE = verilated
 CC := $(or $(shell command -v $(CC)),x86_64-conda-linux-gnu-cc)
 CFLAGS = -O2 -std=c99 -Wall -Wextra
 NAME = $(basename $(notdir $(PROGRAM)))
-OBJECTS = objects/$(NAME).o objects/meshkv.o
+OBJECTS = objects/program.o objects/meshkv.o
 MODEL = objects/verilated
 
 # Always linked afresh, since DEVICE or the flags may have changed.
@@ -18,17 +18,18 @@ MODEL = objects/verilated
 
 ifeq ($(DEVICE),verilated)
 $(NAME): $(OBJECTS)
-	rm -f $@
+	rm -f $(MODEL)/program
 	verilator --cc --exe --build -j 0 --assert --no-timing -Wno-fatal -Wno-lint --quiet \
 	  --x-assign 0 --x-initial fast --expand-limit 4 -Mdir $(MODEL) -MAKEFLAGS "-s OPT_FAST=-O1" \
 	  --top-module meshkv_axi -F ../axi/meshkv_axi.f $(abspath meshkv_verilated.cpp $(OBJECTS)) \
-	  -LDFLAGS "$(LDFLAGS) -lm" -o $(abspath $@)
+	  -LDFLAGS "$(LDFLAGS) -lm" -o program
+	cp $(MODEL)/program $@
 else
 $(NAME): $(OBJECTS)
 	$(CC) $(CPPFLAGS) $(CFLAGS) $(OBJECTS) meshkv_$(DEVICE).c $(LDFLAGS) -lm -o $@
 endif
 
-objects/$(NAME).o: $(PROGRAM)
+objects/program.o: $(PROGRAM)
 objects/meshkv.o: meshkv.c
 $(OBJECTS):
 	mkdir -p objects

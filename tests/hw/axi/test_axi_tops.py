@@ -11,7 +11,7 @@ from kvloom.model.axi.beats import block_images, command_bytes
 from kvloom.model.axi.driver import Driver, FabricDriver, MeshkvDriver
 from kvloom.model.axi.pim_driver import PimDriver
 from kvloom.model.fp.arrays import to_bits, to_floats
-from kvloom.model.meshkv.commands import Command
+from kvloom.model.meshkv import operations
 from kvloom.model.meshkv.exact import exact_attention
 from kvloom.model.meshkv.host import Phase, Swap
 from kvloom.model.meshkv.session import Session
@@ -20,11 +20,12 @@ from kvloom.model.pim.layout import AttentionTensors, GemvTensors, compute
 from kvloom.sim.axi.link import SimulatedLink
 from kvloom.sim.bench import BenchError
 from kvloom.spec.accelerator import AcceleratorParams
-from kvloom.spec.axi import chunk_bytes, fabric_view
+from kvloom.spec.axi import fabric_view
 from kvloom.spec.errors import InputError, ToolError
 from kvloom.spec.fabric import FabricParams
 from kvloom.spec.fields import pack
 from kvloom.spec.fp import FP16
+from kvloom.spec.paging import block_bytes, tile_pages
 from kvloom.spec.pim.channel import ChannelParams
 
 SMALL = dict(mesh="2x1", layers=1, heads=2, kv_heads=1, jobs=2, tags=2, bloom_bits=16, depth=4)
@@ -62,6 +63,13 @@ def tensors(p, seed=0):
     return to_bits(FP16, rng.normal(size=(1, p.heads, p.head_dim))), k, v
 
 
+def held_blocks(link, p):
+    """Under the Python driver's frames, with two tiles and one layer."""
+    places = ((segment % 2 * tile_pages(p) * 4096, segment // 2) for segment in range(p.segments))
+    size = block_bytes(p)
+    return [link.load(BASE + share + (p.swaps + n) * size, size) for share, n in places]
+
+
 def decode(link, p=MESHKV):
     """Prefill all but two tokens, then two steps. Each must equal the twin to the bit."""
     (q, k, v), driver, twin = (
@@ -89,8 +97,8 @@ def decode(link, p=MESHKV):
         {"kv_format": "q8_0", "payload_bits": 256, "memory_bits": 64, "lanes": 4},
     ],
 )
-def test_appended_tokens_lie_in_memory_as_preloaded_ones_do(tops, more):
-    p = MESHKV.replace(**more)
+def test_stored_tokens_lie_in_their_tile_s_share(tops, more):
+    p = MESHKV.replace(**more, chunk_flits=2)
     q, k, v = tensors(p)
     with link_to(tops("meshkv", p)) as link:
         driver = MeshkvDriver(link, p, base=BASE)
@@ -98,9 +106,7 @@ def test_appended_tokens_lie_in_memory_as_preloaded_ones_do(tops, more):
         for token in range(p.context - 2, p.context):
             driver.append(0, token, k[None, :, token], v[None, :, token])
         output = driver.attend(0, p.context, q)
-        stride = pack(p.address_fields, segment=1) * chunk_bytes(p)
-        for segment, image in enumerate(block_images(p, k, v)):
-            assert link.load(BASE + segment * stride, len(image)) == image
+        assert held_blocks(link, p) == list(block_images(p, k, v))
     stored = (stored_values(p, store(p, p.operand_format, bits)) for bits in (k, v))
     exact = exact_attention(to_floats(p.operand_format, q[0]), *stored)
     assert np.abs(output[0] - exact).max() < 1e-3 * np.abs(exact).max()
@@ -111,14 +117,11 @@ def test_meshkv_decodes_swaps_and_counts(tops):
     with link_to(tops("meshkv", p)) as link:
         driver, output = decode(link)
         assert link.packets == {"m_axis_result": [2 * (1 + p.result_flits) * 8]}
-        cache = b"".join(block_images(p, k, v))
-        stride = pack(p.address_fields, segment=1) * chunk_bytes(p)
-        size = len(cache) // p.segments
-        assert b"".join(link.load(BASE + s * stride, size) for s in range(p.segments)) == cache
+        assert held_blocks(link, p) == list(block_images(p, k, v))
 
         counted = driver.counters()
         assert counted["results"] == 4
-        assert counted["writes"] == 2 * 2 * p.token_words
+        assert counted["writes"] == 2 * p.context * p.token_words
         assert counted["commands"] == counted["writes"] + 4 * (p.token_words + 2)
         assert 2 * 2 * p.segments * p.chunks <= counted["reads"] <= 4 * 2 * p.segments * p.chunks
         assert 0 < counted["busy_cycles"] < counted["cycles"]
@@ -131,6 +134,12 @@ def test_meshkv_decodes_swaps_and_counts(tops):
                 if not driver.host.moved and driver.swap(swap):
                     assert driver["writes"] == counted["writes"] + 2 * p.block_flits
                     assert np.array_equal(driver.attend(0, p.context, q), output)
+                    # A new token goes to a lent block's first home too, so a reset loses nothing.
+                    driver.append(0, 1, k[None, :, 0], v[None, :, 0])
+                    changed = driver.attend(0, p.context, q)
+                    driver.reset()
+                    assert np.array_equal(driver.attend(0, p.context, q), changed)
+                    assert not np.array_equal(changed, output)
                     return
     pytest.fail("no swap was ever accepted")
 
@@ -139,12 +148,13 @@ def test_meshkv_reports_errors_until_cleared(tops):
     q, k, v = tensors(MESHKV)
     with link_to(tops("meshkv", MESHKV)) as link:
         driver = MeshkvDriver(link, MESHKV)
-        for command in (Command(2, 1, 0, 0), Command(0, 2, 0, 0)):
-            link.transfer({"s_axis_command": command_bytes(MESHKV, [Phase([command])])}, {})
-            with pytest.raises(ToolError, match="bad_command"):
-                driver.wait()
-            driver.pulse("clear")
-            assert (driver.status(), driver["commands"]) == (set(), 0)
+        bad = Phase([], operations=[operations.END.changed(layer=1)])
+        link.transfer({"s_axis_command": command_bytes(MESHKV, [bad])}, {})
+        with pytest.raises(ToolError, match="bad_command: the core has no such `layer`"):
+            driver.wait()
+        driver.pulse("clear")
+        driver.wait()
+        assert (driver.status(), driver["fault"]) == (set(), 0)
         link.break_memory()
         driver.append(0, 0, k[None, :, 0], v[None, :, 0])
         with pytest.raises(ToolError, match="read_error and write_error"):
@@ -153,6 +163,40 @@ def test_meshkv_reports_errors_until_cleared(tops):
             driver.attend(0, 13, q)
         with pytest.raises(InputError, match=r"shape \(1, 2, 8\)"):
             driver.attend(0, 1, q[0])
+
+
+def test_a_new_driver_takes_over_from_a_host_that_died_in_a_layer(tops):
+    p, (q, _, _) = MESHKV, tensors(MESHKV)
+    with link_to(tops("meshkv", p)) as link:
+        driver, output = decode(link)
+        layer = command_bytes(p, driver.host.attention(0, p.context, q=q).phases)
+        for sent in (8, len(layer) - 8, len(layer)):
+            link.transfer({"s_axis_command": layer[:sent]}, {})
+            for _ in range(60):
+                driver.status()
+            assert np.array_equal(MeshkvDriver(link, p, base=BASE).attend(0, p.context, q), output)
+
+
+def test_a_smaller_model_with_a_prefix_and_streams_of_their_own_lengths(tops):
+    p = MESHKV.replace(batch=2, shared_prefix=0.5, heads=4, kv_heads=2, root_slots=4)
+    normal = np.random.default_rng(0).normal
+    q, (k, v) = np.float16(normal(size=(2, 3, 5))), np.float16(normal(size=(2, 2, 1, 12, 5)))
+    k[1, :, :4], v[1, :, :4] = k[0, :, :4], v[0, :, :4]
+    with link_to(tops("meshkv", p)) as link:
+        driver = MeshkvDriver(link, p, heads=3, kv_heads=1, head_dim=5, scale=1.0)
+        driver.preload(0, k[0, :, :4], v[0, :, :4], owner=p.prefix_owner)
+        for stream, tokens in enumerate((11, 6)):
+            driver.preload(0, k[stream, :, :tokens], v[stream, :, :tokens], owner=stream)
+        driver.append(0, [11, 6], k[[0, 1], :, [11, 6]], v[[0, 1], :, [11, 6]])
+        output = driver.attend(0, [12, 7], q)
+        with pytest.raises(InputError, match="head_dim is 16, and this core takes 1 to 8"):
+            MeshkvDriver(link, p, head_dim=16)
+    for stream, length in enumerate((12, 7)):
+        held = (each[stream, :, :length].astype(float) for each in (k, v))
+        assert (
+            np.abs(output[stream] - exact_attention(q[stream].astype(float) * 5**0.5, *held)).max()
+            < 1e-3
+        )
 
 
 def fetch_everything(link, p):
@@ -230,7 +274,7 @@ def test_pim_channel_computes_and_refuses_bad_fills(tops):
 @pytest.mark.parametrize(
     ("design", "module", "good", "bad", "symptom"),
     [
-        ("meshkv", "memory", "bus_wdata <= write_word", "bus_wdata <= write_word ^ 64'h1", None),
+        ("meshkv", "memory", "<= memory_write_word", "<= memory_write_word ^ 64'h1", None),
         ("fabric", "memory", "= bus_arvalid & bus_arready", "= bus_arvalid", "arvalid fell"),
         ("pim-channel", "adapters", "<= s_axi_fill_wdata", "<= ~s_axi_fill_wdata", None),
     ],
