@@ -1,8 +1,8 @@
 """Build a bitstream that tests itself, or a Vivado project.
 
 ulx3s holds a small meshkv behind its AXI ports, and ulx3s-pim a PIM bank; each is simulated through
-its pins first. u280 writes the Tcl for an Alveo U280 with HBM, and kv260 that for a Kria KV260, with
-its device-tree overlay. None has run on a physical board.
+its pins first. u280 writes the Tcl for an Alveo U280 with HBM, and kv260 that for a Kria KV260,
+with its device-tree overlay. None has run on a physical board.
 The exit status is 1 if the self-test fails, the design does not fit, or it misses timing.
 
 example: kvloom build ulx3s

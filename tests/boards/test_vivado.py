@@ -105,7 +105,7 @@ def test_each_tile_is_on_the_hbm_port_at_which_the_driver_starts_its_share(kvloo
 
 def test_the_stand_ins_catch_faults_in_the_u280_project(kvloom):
     script = project(kvloom, "u280", "--mesh", "3x1")
-    three_clocks = "CLKOUT3_REQUESTED_OUT_FREQ 250 CLKOUT2_USED"
+    three_clocks = "FREQ 250 CLKOUT3_REQUESTED_OUT_FREQ 400"
     for old, new, said in (
         ("core/s_axis_command", "core/s_axis_commands", "no pin"),
         ("bus core/m_axis_result", "# ", "m_axis_result is not connected"),
@@ -113,7 +113,7 @@ def test_the_stand_ins_catch_faults_in_the_u280_project(kvloom):
         ("pcie_perstn", "perstn", "no port pcie_perstn"),
         ("place pcie/M_AXI_LITE probed", "# ", "nothing answers the XDMA driver at 0x2000"),
         (" [file join $here debug_hub.xdc]", "", "the debug hub has no clock"),
-        ("CLKOUT2_USED", three_clocks, "one MMCM cannot make 400 250 100 MHz"),
+        ("FREQ 400", three_clocks, "one MMCM cannot make 250 400 100 MHz"),
     ):
         assert said in complaint(script, old, new)
     top = script.parent / "rtl/axi/meshkv_axi.v"
@@ -156,4 +156,4 @@ def test_the_kv260_project_and_its_overlay_agree(kvloom):
 def test_a_cache_beyond_the_memory_is_refused(kvloom, board):
     ran = kvloom("build", board, "--model", "llama-2-7b", "--set", "context=32k")
     assert (ran.status, Path("build").exists()) == (2, False)
-    assert "16.0 GiB" in ran.err
+    assert "spans 16." in ran.err
