@@ -8,13 +8,11 @@ usage: python benchmarks/lockstep.py [--cycles 50000] [--against 28c2cf5]
 """
 
 import argparse
-import os
 import subprocess
-import sys
-import tempfile
 from pathlib import Path
 
 import numpy as np
+from earlier import RELEASE, ROOT, checked_out, numbers_from
 
 from kvloom import FabricParams, RunParams, find_design
 from kvloom.flows.cosim.sources import sources_of
@@ -24,7 +22,6 @@ from kvloom.sim.benches.fabric import FabricBench
 from kvloom.sim.harness.build import build
 from kvloom.sim.harness.record import Recording
 
-ROOT = Path(__file__).resolve().parents[1]
 MODEL = "mistral-7b"
 CALLS = {
     "a decode step": f"run(RunParams(model={MODEL!r}, cycles=cycles), trace='none')",
@@ -41,13 +38,6 @@ print(result.cycles / (sum(os.times()[:4]) - started), result.signals)
 """
 
 
-def lockstep_rate(tree: Path, call: str, cycles: int) -> tuple[float, int]:
-    command = [sys.executable, "-P", "-c", TIMER.format(call=call, cycles=cycles)]
-    environment = os.environ | {"PYTHONPATH": str(tree / "src")}
-    rate, signals = subprocess.check_output(command, env=environment).split()
-    return float(rate), int(signals)
-
-
 def bare_rate(params: FabricParams, bench: Bench, cycles: int, folder: Path) -> float:
     rows = np.vstack([np.column_stack([b.inputs, b.resets]) for b in Recording(bench, cycles)])
     rows.tofile(stimulus := folder / "stimulus")
@@ -60,22 +50,19 @@ def bare_rate(params: FabricParams, bench: Bench, cycles: int, folder: Path) -> 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--cycles", type=int, default=50_000)
-    parser.add_argument("--against", default="28c2cf5")
+    parser.add_argument("--against", default=RELEASE)
     args = parser.parse_args()
     step, windows, _ = fit_model(RunParams(model=MODEL), MODEL, RunParams(model=MODEL).window)
     benches = ((step.part(FabricParams), windows), (FabricParams(), ()))
 
-    with tempfile.TemporaryDirectory() as folder:
-        earlier = Path(folder)
-        archive = subprocess.check_output(["git", "archive", args.against], cwd=ROOT)
-        subprocess.run(["tar", "-x"], input=archive, cwd=earlier, check=True)
+    with checked_out(args.against) as earlier:
         for (name, call), (params, windows) in zip(CALLS.items(), benches, strict=True):
-            then, signals_then = lockstep_rate(earlier, call, args.cycles)
-            now, signals = lockstep_rate(ROOT, call, args.cycles)
+            timer = TIMER.format(call=call, cycles=args.cycles)
+            (then, signals_then), (now, signals) = (numbers_from(timer, t) for t in (earlier, ROOT))
             bare = bare_rate(params, FabricBench(params, 1, windows), args.cycles, earlier)
             print(f"{name}, in cycles a second")
-            print(f"  lock-step   {now:7,.0f}  comparing {signals} signals")
-            print(f"  {args.against:10}  {then:7,.0f}  comparing {signals_then}; {now / then:.1f}x")
+            print(f"  lock-step   {now:7,.0f}  with {signals:.0f} signals")
+            print(f"  {args.against:10}  {then:7,.0f}  with {signals_then:.0f}; {now / then:.1f}x")
             print(f"  bare loop   {bare:7,.0f}  {now / bare:.2f} of it", flush=True)
 
 

@@ -1,12 +1,13 @@
 """``kvloom fit``: the fastest accelerator for a model that a board can hold."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 import tomli_w
 
+from kvloom.boards.board import PRESETS as BOARDS
 from kvloom.boards.board import Board, load_board
 from kvloom.boards.targets import RESOURCE_NAMES, Resources
 from kvloom.flows.fit.candidates import candidates
@@ -14,6 +15,7 @@ from kvloom.flows.fit.search import Core, fastest
 from kvloom.flows.fit.workload import longest_context, memory_problem, workload
 from kvloom.flows.meshkv import MeshkvResult, meshkv
 from kvloom.flows.synth import synth
+from kvloom.model.llm.presets import PRESETS as MODELS
 from kvloom.spec.accelerator import AcceleratorParams
 from kvloom.spec.effect import no_effect
 from kvloom.spec.errors import InputError
@@ -177,11 +179,15 @@ def _time(core: Core, board: str) -> MeshkvResult:
 def _config(params: FitParams, chosen: Mapping[str, Any], core: Core) -> str:
     """The model's shape follows from its name, so that another model can be tried on the core."""
 
-    def anchored(name: str) -> str:
-        return str(Path(name).resolve()) if Path(name).exists() else name
+    def anchored(name: str, presets: Container[str]) -> str:
+        is_path = name.strip().lower() not in presets and Path(name).exists()
+        return str(Path(name).resolve()) if is_path else name
 
     values = {"format_version": CONFIG_FORMAT, **params.fixed, **chosen}
     values |= core.params.model_dump(include={"context", "memory_latency"})
-    values |= {"model": anchored(params.model), "memory": anchored(values.pop("board"))}
+    values |= {
+        "model": anchored(params.model, MODELS),
+        "memory": anchored(values.pop("board"), BOARDS),
+    }
     heading = "# From `kvloom fit`. Pass it with --config to generate, synth, cosim or meshkv.\n"
     return heading + tomli_w.dumps(values)
