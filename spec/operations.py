@@ -29,6 +29,8 @@ JUDGED, OFFERED = HEADER_WORDS + 2, HEADER_WORDS + 4
 """The steps of reading a header in which it meets the registers, and from which it is on offer."""
 LIST_BURST = 16
 """The most beats of a list that are read at once."""
+COLUMN_COMMANDS = 32
+"""How far the planner can be ahead of a column."""
 COUNT_BITS = 24
 """Of a list's beats, and of its results."""
 

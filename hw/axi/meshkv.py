@@ -91,9 +91,7 @@ class MeshkvAxi(AxiTop[Accelerator]):
         count_up_or_down(m, owed, planner.head_sent, results.finished)
         with m.If(resetting):
             m.d.sync += owed.eq(0)
-        m.d.sync += working.eq(
-            self.core.busy | ~dispatch.command.ready | (owed != 0) | results.writing
-        )
+        m.d.sync += working.eq(self.core.busy | dispatch.busy | (owed != 0) | results.writing)
         writing = any_port("writing")
         moves = [
             fires(intake.beats),

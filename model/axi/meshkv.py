@@ -4,6 +4,7 @@ from collections import Counter
 
 from kvloom.model.axi.cache_port import CachePort
 from kvloom.model.axi.decoder import Decoder, Limits
+from kvloom.model.axi.dispatch import Dispatch
 from kvloom.model.axi.intake import Intake
 from kvloom.model.axi.pager import BlockTable
 from kvloom.model.axi.pins import Core, Pins
@@ -11,7 +12,6 @@ from kvloom.model.axi.planner import Moves, Planner
 from kvloom.model.axi.registers import Registers
 from kvloom.model.axi.results import Results
 from kvloom.model.axi.supervisor import Events, Supervisor
-from kvloom.model.meshkv.commands import Command, for_tiles
 from kvloom.model.meshkv.host import Swap
 from kvloom.spec.accelerator import AcceleratorParams
 from kvloom.spec.axi import PAGE_BYTES, REGISTER_BITS, bus_bytes
@@ -27,7 +27,6 @@ class MeshkvAxi:
     """In a cycle, each block's registers are read before it steps. ``table`` outlives a reset.
 
     Attributes:
-        offers: The command that each column has yet to take.
         owed: Heads whose result has not left.
         working, moved, ports_had, frames, shares: Registers, so they are a cycle late.
     """
@@ -38,7 +37,7 @@ class MeshkvAxi:
         self.intake, self.results = Intake(bus_bytes(params.payload_bits)), Results(params)
         self.decoder, self.planner = Decoder(params), Planner(params)
         self.ports = [CachePort(params, node, table) for node in range(params.mesh.nodes)]
-        self.offers: dict[int, Command] = {}
+        self.dispatch = Dispatch(params)
         self.owed = self.frames = 0
         self.working = self.moved = self.core_is_reset = self.commits = False
         self.ports_had, self.shares = dict.fromkeys(_PORT_FLAGS, False), [0] * len(self.holders)
@@ -56,7 +55,7 @@ class MeshkvAxi:
         quiet = not (self.working or self.ports_had["writing"])
         before, writes = self.planner.pulses, self.results.writer.unanswered != 0
         events = self._events(quiet, accepted)
-        self.working = core_is_busy or bool(self.offers or self.owed) or writes
+        self.working = core_is_busy or self.dispatch.busy or self.owed != 0 or writes
 
         counts = Counter(busy_cycles=int("busy" in supervisor.status))
         self._step_ports(inputs, outputs, counts)
@@ -119,10 +118,7 @@ class MeshkvAxi:
         for port in self.ports:
             port.drive(core, resetting)
         self.results.drive(core, self.supervisor.listing)
-        for x in range(self.params.mesh.width):
-            core[f"column{x}_command_valid"] = x in self.offers
-            for name in ("tag", "rows", "word") if x in self.offers else ():
-                core[f"column{x}_command_{name}"] = getattr(self.offers[x], name)
+        self.dispatch.drive(core)
         core["swap_propose_valid"], core["swap_commit"] = "propose" in pulses, "commit" in pulses
         for name, value in proposed._asdict().items():
             core[f"swap_propose_{name}"] = value
@@ -152,7 +148,9 @@ class MeshkvAxi:
         limits = Limits(
             values["serial"] % 256, self.frames, room if supervisor.listing else None, may_swap
         )
-        moves = self.planner.step(self.decoder.operation, beat, free=not self.offers, quiet=quiet)
+        moves = self.planner.step(
+            self.decoder.operation, beat, free=not self.dispatch.held, quiet=quiet
+        )
         taken = self.decoder.step(beat, limits, moves.finishes) or moves.takes_beat
         self.intake.step(
             inputs, outputs, taken=taken, listing=supervisor.listing, discard=supervisor.halted
@@ -166,13 +164,9 @@ class MeshkvAxi:
         counts["operations"] = moves.finishes
 
         if supervisor.resetting:
-            self.offers = {}
-        elif sent := moves.sent:
-            commands = for_tiles(self.params, sent.tiles, [(sent.tag, sent.word or 0)])
-            self.offers = {command.column: command for command in commands}
+            self.dispatch = Dispatch(self.params)
         else:
-            for x in [x for x in self.offers if self.core.outputs[f"column{x}_command_ready"]]:
-                counts["commands"] += bool(self.offers.pop(x))
+            counts["commands"] = self.dispatch.step(self.core.outputs, moves.sent)
         return moves, taken
 
     def _follow_settings(self) -> None:
