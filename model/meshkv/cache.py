@@ -20,12 +20,12 @@ def block_bytes(p: FabricParams, stored: Stored) -> NDArray[np.uint8]:
     parts = []
     for values, words in ((stored.scales, p.scale_words), (stored.elements, p.element_words)):
         values = np.pad(values, [(0, 0), (0, 0), (0, p.block_tokens - values.shape[2]), (0, 0)])
-        chunks = values.reshape(p.kv_heads, 2, p.chunks, p.chunk_tokens * values.shape[3])
+        chunks = values.reshape(len(values), 2, p.chunks, p.chunk_tokens * values.shape[3])
         chunks = np.ascontiguousarray(chunks).view(np.uint8)
         parts.append(
             np.pad(chunks, [*[(0, 0)] * 3, (0, words * p.word_bits // 8 - chunks.shape[3])])
         )
-    return np.concatenate(parts, axis=3).reshape(p.kv_heads, 2, p.chunks, p.chunk_size, -1)
+    return np.concatenate(parts, axis=3).reshape(*parts[0].shape[:3], p.chunk_size, -1)
 
 
 def bytes_at_homes(p: AcceleratorParams) -> np.ndarray:

@@ -11,6 +11,9 @@ from kvloom.model.fp.arrays import to_bits, to_floats
 from kvloom.model.meshkv.exact import exact_attention
 from kvloom.spec.attention import AttentionParams
 from kvloom.spec.elements import SCALE
+from kvloom.spec.fields import pack
+from kvloom.spec.fixed_point import FACTOR_BITS, SCALE_FIELDS
+from kvloom.spec.operations import BOOSTS
 
 _VALUE_SIZES = {
     "fp16": (3e-7, 1e4),
@@ -53,8 +56,20 @@ def awkward_tensors(
         v *= 2.0 ** -rng.integers(0, 14, (tokens, 1)) * (rng.random((tokens, 1)) < 0.8)
     if pick.random() < 0.3:  # Sums that grow, and so outgrow a part's digits.
         q, v = q * 0.01, v + pick.choice((-3, 3))
+    if pick.random() < 0.2:  # One channel alone sets the level of a slice.
+        v *= 2.0**-9
+        v[:, pick.randrange(params.head_dim)] *= 512
     v = v.clip(-6, 6) * pick.choice((1, 1, *_VALUE_SIZES[params.kv_format]))
     return q, k, v
+
+
+def random_scale(params: AttentionParams, pick: random.Random) -> tuple[int, float, int]:
+    """The bits of a task's scale, and its ``gain`` and ``boost``. Half are plain attention's."""
+    factor, boost = params.score_factor, 0
+    if pick.random() < 0.5:
+        factor, boost = pick.getrandbits(FACTOR_BITS) | 1 << FACTOR_BITS - 1, pick.choice(BOOSTS)
+    bits = pack(SCALE_FIELDS, factor=factor, boost=boost % len(BOOSTS))
+    return bits, factor / params.score_factor, boost
 
 
 def random_heads(

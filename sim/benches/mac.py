@@ -15,12 +15,12 @@ from kvloom.model.attention.sums import Row
 from kvloom.model.bits import NEVER
 from kvloom.model.records import column
 from kvloom.sim.benches.attention import VectorBench, Word, payload, stream_wires, word_of, words_of
-from kvloom.sim.benches.heads import random_heads
+from kvloom.sim.benches.heads import random_heads, random_scale
 from kvloom.sim.frame import Frame, Wire, require_below
 from kvloom.spec.attention import AttentionParams
 from kvloom.spec.elements import GROUP
-from kvloom.spec.fields import pack, unpack, width_of
-from kvloom.spec.fixed_point import FACTOR_BITS, LOWEST_LEVEL, PART_BITS, SCALE_FIELDS
+from kvloom.spec.fields import unpack, width_of
+from kvloom.spec.fixed_point import LOWEST_LEVEL, PART_BITS, SCALE_FIELDS
 
 MAC_BOUND = 2.5e-4  # Of the largest value.
 
@@ -98,18 +98,10 @@ class MacBench(VectorBench):
         if self.tasks % 3 == 0 and not full:  # Short, so that each lane gets its turn at a NaN.
             contexts, turns = 1, [1]
         tokens = min(sum(turns), params.task_tokens)
-        factor, boost = params.score_factor, 0
-        if pick.random() < 0.5:
-            factor, boost = (
-                pick.getrandbits(FACTOR_BITS) | 1 << FACTOR_BITS - 1,
-                pick.randrange(-8, 8),
-            )
-        self.scale = pack(SCALE_FIELDS, factor=factor, boost=boost % 16)
+        self.scale, gain, boost = random_scale(params, pick)
         self.cover("the scale is raised", boost > 0)
         self.cover("the scale is lowered", boost < 0)
-        heads = random_heads(
-            params, contexts, tokens, pick, self.rng, factor / params.score_factor, boost
-        )
+        heads = random_heads(params, contexts, tokens, pick, self.rng, gain, boost)
         for context, query in enumerate(heads.queries):
             self.wanted[context] = heads.wanted[context], heads.size
             words = enumerate(words_of(query, params.payload_bits))

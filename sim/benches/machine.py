@@ -1,6 +1,6 @@
-"""What the benches of ``meshkv``, ``tile`` and ``pad`` share: a whole accelerator's twin at work.
+"""What the benches of ``meshkv`` and ``pad`` share: a whole accelerator's twin at work.
 
-The smaller two watch one tile of it, so that their stimulus is real traffic.
+That of ``pad`` watches one tile of it, so that its stimulus is real traffic.
 """
 
 from abc import abstractmethod
@@ -15,7 +15,6 @@ from kvloom.model.meshkv.accelerator import run_until
 from kvloom.model.meshkv.host_ports import HostPort
 from kvloom.model.meshkv.machine import Machine
 from kvloom.model.meshkv.memory import MemoryPort
-from kvloom.model.meshkv.pad import awaits_words
 from kvloom.model.meshkv.report import read_activity, read_counts
 from kvloom.model.meshkv.session import Script, Session
 from kvloom.model.meshkv.tile import Tile, new_tile
@@ -23,6 +22,7 @@ from kvloom.model.records import column
 from kvloom.sim.bench import Bench, BenchError
 from kvloom.sim.benches.directed import directed_machine
 from kvloom.sim.benches.episodes import Episodes
+from kvloom.sim.benches.tile.cover import cover_pad, pad_goals, pad_states
 from kvloom.spec.accelerator import AcceleratorParams
 
 Job = Callable[[Session], Script[Any]]
@@ -74,32 +74,13 @@ class MachineBench(Bench):
         return directed_machine(self.params)
 
     def goals(self) -> dict[str, Any]:
-        p = self.params
-        shares = p.multicast and p.heads > p.kv_heads and p.contexts > 1
-        return {
-            "several heads share a task": shares,
-            "a task starts inside a chunk": p.chunk_tokens > 1,
-            "a task ends inside a chunk": p.chunk_tokens > 1,
-            "a task spans blocks": p.segments > 1,
-            "a word waits for the MAC array": True,
-            "a block is copied": p.swaps > 0 and p.mesh.nodes > 1 and p.segments > 1,
-            "a duplicate is discarded": p.moves_kv,
-        }
+        return pad_goals(self.params)
 
     def cover_tile(self, tile: Tile, now: int) -> None:
-        pad, task, last_word = tile.pad, tile.pad.task, self.params.element_words - 1
-        if pad.active:
-            self.cover("a block is copied", task.copies)
-            self.cover("several heads share a task", task.last_context > 0)
-            self.cover("a task starts inside a chunk", task.first_index > 0)
-            self.cover("a task ends inside a chunk", task.last_index < last_word)
-            self.cover("a task spans blocks", task.first_segment < task.last_segment)
-            self.cover("a word waits for the MAC array", pad.sieve.taken_at > now)
-        if pad.done:
-            self.cover("a duplicate is discarded", pad.requester.discarded > 0)
+        cover_pad(self, self.params, tile.pad, now)
 
     def tile_states(self, tile: Tile) -> dict[str, Any]:
-        return {"words are awaited": awaits_words(tile.pad), "a part is due": tile.pad.flushed}
+        return pad_states(tile.pad)
 
     def current_states(self) -> Iterator[str]:
         return (state for state, holds in self.tile_states(self.tile).items() if holds)

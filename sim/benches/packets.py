@@ -7,7 +7,8 @@ from typing import NamedTuple
 
 from kvloom.sim.bench import BenchError
 from kvloom.sim.benches.tags import Tags
-from kvloom.spec.noc import VNS, MeshParams
+from kvloom.spec.noc import EAST, LOCAL, NORTH, PORT_NAMES, SOUTH, VNS, WEST, MeshParams
+from kvloom.spec.params import Size
 
 
 class Flit(NamedTuple):
@@ -39,6 +40,16 @@ def members(mask: int) -> Iterator[int]:
     while mask:
         yield (mask & -mask).bit_length() - 1
         mask &= mask - 1
+
+
+def beyond_ports(mesh: Size, node: int) -> list[int]:
+    """For each output of a router, the set of tiles that it leads to."""
+    beyond = [0] * len(PORT_NAMES)
+    for dest in range(mesh.nodes):
+        dx, dy = dest % mesh.width - node % mesh.width, dest // mesh.width - node // mesh.width
+        way = EAST if dx > 0 else WEST if dx < 0 else SOUTH if dy > 0 else NORTH if dy else LOCAL
+        beyond[way] |= 1 << dest
+    return beyond
 
 
 class Weather:
@@ -76,13 +87,13 @@ class PacketSource:
         if not self.busy:
             return None
         if not self.queues[vn] and start_more and self.reach:
-            self.queues[vn] += self._packet(vn)
+            self.queues[vn] += self.packet(vn)
         return self.queues[vn][0] if self.queues[vn] else None
 
     def take(self, flit: Flit) -> None:
         self.queues[flit.vn].popleft()
 
-    def _packet(self, vn: int) -> list[Flit]:
+    def packet(self, vn: int, may_be_long: bool = True) -> list[Flit]:
         rng, p = self.rng, self.params
 
         def flit(dests: int, tail: int) -> Flit:
@@ -94,7 +105,7 @@ class PacketSource:
         kind = rng.random()
         fanout = 1 if kind < 0.45 else min(len(self.reach), rng.choice((2, 2, 3, 6)))
         dests = sum(1 << node for node in rng.sample(self.reach, fanout))
-        if kind < 0.1:
+        if kind < 0.1 and may_be_long:
             length = rng.randint(2, 2 * p.depth + 2)
             return [flit(dests, i == length - 1) for i in range(length)]
         if kind > 0.75 and self.recent:

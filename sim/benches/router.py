@@ -13,20 +13,23 @@ from kvloom.model.noc.wires import BACK, FLIT, VALID, drive_links, step_tiles
 from kvloom.sim.bench import Bench, BenchError
 from kvloom.sim.benches.links import LinkProbes, port_wires, rows
 from kvloom.sim.benches.mesh import SINK_CHANCES
-from kvloom.sim.benches.packets import Flit, PacketSource, Scoreboard, Weather, members
+from kvloom.sim.benches.packets import (
+    Flit,
+    PacketSource,
+    Scoreboard,
+    Weather,
+    beyond_ports,
+    members,
+)
 from kvloom.sim.benches.tags import Tags
 from kvloom.sim.frame import Frame, Wire
 from kvloom.spec.errors import InputError
 from kvloom.spec.fields import bits_for
 from kvloom.spec.noc import (
-    EAST,
     LOCAL,
-    NORTH,
     PORT_NAMES,
-    SOUTH,
     TURNS,
     VNS,
-    WEST,
     MeshParams,
     neighbour,
 )
@@ -95,13 +98,7 @@ class RouterBench(Bench):
     def _move(self, node: int) -> None:
         mesh, self.stay = self.params.mesh, STAY_CYCLES
         self._carry(node)
-        self.beyond = [0] * len(PORTS)
-        for dest in range(mesh.nodes):
-            dx, dy = dest % mesh.width - node % mesh.width, dest // mesh.width - node // mesh.width
-            way = (
-                EAST if dx > 0 else WEST if dx < 0 else SOUTH if dy > 0 else NORTH if dy else LOCAL
-            )
-            self.beyond[way] |= 1 << dest
+        self.beyond = beyond_ports(mesh, node)
         self.ahead = [sum(self.beyond[way] for way in TURNS[port]) for port in PORTS]
         self.far = [neighbour(mesh, node, port) for port in PORTS]
         self.sources = [

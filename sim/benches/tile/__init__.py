@@ -1,0 +1,1 @@
+"""The bench of ``tile``, which plays everything around one tile."""
