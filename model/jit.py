@@ -29,7 +29,7 @@ class _Compiling(event.Listener):
     def on_start(self, event: event.Event) -> None:
         self.open.append(stack := ExitStack())
         if len(self.open) == 1:
-            stack.enter_context(progress.detour("compiling a model (only the first time)"))
+            stack.enter_context(progress.detour(progress.COMPILING))
 
     def on_end(self, event: event.Event) -> None:
         self.open.pop().close()

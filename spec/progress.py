@@ -6,6 +6,7 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext
 from contextvars import ContextVar
 
 Advance = Callable[[float], None]
+COMPILING = "compiling a model (only the first time)"
 
 
 class Listener:

@@ -3,7 +3,7 @@
 import tempfile
 import time
 from collections.abc import Callable, Mapping
-from contextlib import ExitStack
+from contextlib import ExitStack, nullcontext
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -21,7 +21,8 @@ from kvloom.sim.bench import Bench
 from kvloom.sim.coverage.points import CoverPoint, cover_points
 from kvloom.sim.harness.build import build
 from kvloom.sim.harness.divergence import Divergence
-from kvloom.sim.harness.run import require_check, run
+from kvloom.sim.harness.record import Recording
+from kvloom.sim.harness.run import lock_step, require_check, run
 from kvloom.sim.harness.session import Session
 from kvloom.sim.harness.stimulus import Stimulus
 from kvloom.sim.harness.wrapper import check_ports
@@ -143,7 +144,9 @@ def cosim(
     require_check(running, check)
     exact = check == "cycles"
     probes = "required" if exact and rtl is None else "optional" if exact else "none"
-    built = build(sources, *frames, simulator, probes=probes, coverage=code_coverage)
+    recording = Recording(running, cycles, mid_reset=mid_reset, seed=seed)
+    with recording.starting() if exact else nullcontext():
+        built = build(sources, *frames, simulator, probes=probes, coverage=code_coverage)
     built_at, detours_before_s = time.perf_counter(), progress.detour_s()
 
     with ExitStack() as stack:
@@ -163,19 +166,15 @@ def cosim(
                 writer.add(golden if side == "golden" else seen)
 
         with Session(built, *frames) as engine:
-            verdict = run(
-                running,
-                engine,
-                cycles,
-                check=check,
-                mid_reset=mid_reset,
-                seed=seed,
-                observe=observe,
-            )
+            if exact:
+                verdict = lock_step(recording, engine, observe)
+            else:
+                options = {"check": check, "mid_reset": mid_reset, "seed": seed}
+                verdict = run(running, engine, cycles, observe=observe, **options)
             counted = engine.end("coverage.dat") if code_coverage and verdict.match else None
             counts = counted and counted.read_text(encoding="utf-8")
         ended_at = time.perf_counter()
-        # The twin is compiled on its first step.
+        # Parts of a twin may be compiled later than its first step.
         built_at += progress.detour_s() - detours_before_s
 
         inner, dumped = None, (None, None)

@@ -1,7 +1,11 @@
 """A bench's stimulus and expected outputs, taken a batch of cycles at a time."""
 
 from collections.abc import Iterator, Mapping
+from concurrent.futures import Future
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
+from itertools import chain, islice
+from threading import Thread
 from typing import Any
 
 import numpy as np
@@ -10,7 +14,10 @@ from numpy.typing import NDArray
 from kvloom.sim.bench import Bench, BenchError
 from kvloom.sim.harness.packing import Packing, Rows, largest_batch
 from kvloom.sim.harness.resets import Resets
+from kvloom.spec import progress
 from kvloom.spec.errors import InputError
+
+_NOTICEABLE_S = 2
 
 
 @dataclass(frozen=True)
@@ -38,8 +45,34 @@ class Recording:
         self.failure: tuple[int, str] | None = None
         self._resets = Resets(bench, cycles * mid_reset, seed)
         self._cycle = self._moved_at = self._progress = 0
+        self._batches = self._record()
 
     def __iter__(self) -> Iterator[Batch]:
+        return self._batches
+
+    @contextmanager
+    def starting(self) -> Iterator[None]:
+        """Take the first batch meanwhile, in another thread, because that may compile the twin."""
+        first: Future[list[Batch]] = Future()
+
+        def start() -> None:
+            try:
+                first.set_result(list(islice(self._batches, 1)))
+            except BaseException as error:
+                first.set_exception(error)
+
+        # An executor's thread would hold Ctrl-C up until the compiler had finished.
+        (thread := Thread(target=start, daemon=True)).start()
+        try:
+            yield
+        except Exception:
+            thread.join()
+            raise
+        thread.join(_NOTICEABLE_S)
+        with progress.detour(progress.COMPILING) if thread.is_alive() else nullcontext():
+            self._batches = chain(first.result(), self._batches)
+
+    def _record(self) -> Iterator[Batch]:
         inputs, outputs = self.bench.inputs, self.bench.outputs
         driven, seen = Packing(inputs), Packing(outputs)
         size, largest, goes_on = 16, largest_batch(inputs, outputs), True

@@ -9,12 +9,14 @@ import numpy as np
 from kvloom.sim.bench import Bench, BenchError, PortBench
 from kvloom.sim.harness.divergence import Divergence
 from kvloom.sim.harness.engine import Engine
-from kvloom.sim.harness.lockstep import compare
+from kvloom.sim.harness.lockstep import Comparison, compare
 from kvloom.sim.harness.record import Recording
 from kvloom.sim.trace.write import Stretch
 from kvloom.spec.errors import InputError
 
 CHECKS = ("cycles", "transactions")
+Observer = Callable[[Stretch, Stretch], object]
+"""Gets the golden side and the RTL's side of each stretch."""
 
 
 @dataclass(frozen=True)
@@ -55,21 +57,28 @@ def run(
     check: str = "cycles",
     mid_reset: bool = True,
     seed: int = 1,
-    observe: Callable[[Stretch, Stretch], object] = lambda golden, rtl: None,
+    observe: Observer = lambda golden, rtl: None,
 ) -> Verdict:
-    """Offer work for ``cycles``, then drain. ``observe`` gets both sides of each stretch."""
+    """Offer work for ``cycles``, then drain."""
     require_check(bench, check)
-    if check == "transactions":
-        assert isinstance(bench, PortBench)
-        recording = Recording(_Following(bench, engine), cycles, mid_reset=mid_reset, seed=seed)
-        done, divergence, failure = 0, None, None
-        for batch in recording:
-            stretch = Stretch(batch.first, batch.resets, batch.inputs, batch.golden)
-            observe(stretch, stretch)
-            done = stretch.end
-    else:
-        recording = Recording(bench, cycles, mid_reset=mid_reset, seed=seed)
-        done, divergence, failure = compare(recording, bench.outputs, engine, observe)
+    if check == "cycles":
+        return lock_step(Recording(bench, cycles, mid_reset=mid_reset, seed=seed), engine, observe)
+    assert isinstance(bench, PortBench)
+    recording = Recording(_Following(bench, engine), cycles, mid_reset=mid_reset, seed=seed)
+    done = 0
+    for batch in recording:
+        stretch = Stretch(batch.first, batch.resets, batch.inputs, batch.golden)
+        observe(stretch, stretch)
+        done = stretch.end
+    return _verdict(recording, Comparison(done))
+
+
+def lock_step(recording: Recording, engine: Engine, observe: Observer) -> Verdict:
+    return _verdict(recording, compare(recording, recording.bench.outputs, engine, observe))
+
+
+def _verdict(recording: Recording, compared: Comparison) -> Verdict:
+    done, divergence, failure = compared
     # The twin runs ahead, so its own failure counts only if the RTL followed it that far.
     failure = failure or (None if divergence else recording.failure)
     counters = {} if divergence or failure else recording.counters

@@ -32,6 +32,12 @@ def pim():
     return board_sources("ulx3s-pim", board_params("ulx3s-pim", {"baud": BAUD, "lanes": 2}))
 
 
+def test_the_pll_has_the_attributes_that_ecppll_sets(pim):
+    found = dict(re.findall(r'\(\* (\w+) = "(\d+)" \*\)', pim[0]["top.v"]))
+    names = ("ICP_CURRENT", "LPF_RESISTOR", "MFG_ENABLE_FILTEROPAMP", "MFG_GMCREF_SEL")
+    assert [found.get(name) for name in names] == ["12", "8", "1", "2"]
+
+
 def test_the_pim_bank_passes_its_self_test(pim):
     seen = simulate(*pim)
     assert seen.passed

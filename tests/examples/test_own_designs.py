@@ -1,5 +1,7 @@
 import os
+import re
 import runpy
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -35,9 +37,23 @@ def test_systemverilog_file_list_on_verilator(kvloom):
     assert ran.status == 0, ran
 
 
-def test_own_cocotb_test(tmp_path):
+def in_cocotb(examples, folder):
     environment = require_tool("iverilog").environment()
     environment.pop("PYTEST_CURRENT_TEST", None)
-    command = [sys.executable, os.fspath(EXAMPLES / "own_verilog/in_cocotb.py")]
-    done = subprocess.run(command, cwd=tmp_path, env=environment, capture_output=True, text=True)
-    assert "TESTS=3 PASS=3" in done.stdout, done.stdout + done.stderr
+    command = [sys.executable, os.fspath(examples / "own_verilog/in_cocotb.py")]
+    done = subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True)
+    return done.stdout + done.stderr
+
+
+def test_own_cocotb_test(tmp_path):
+    assert "TESTS=3 PASS=3" in in_cocotb(EXAMPLES, tmp_path)
+
+
+def test_a_monitor_names_the_wire_that_differs(tmp_path):
+    examples = shutil.copytree(EXAMPLES, tmp_path / "examples")
+    script = examples / "own_verilog/in_cocotb.py"
+    askew = "bench.predict(); bench.outputs['words_ready'] ^= 1"
+    script.write_text(script.read_text().replace("bench.predict()", askew))
+    said = in_cocotb(examples, tmp_path)
+    assert "TESTS=3 PASS=2" in said
+    assert re.search("BenchError.*words_ready", said)

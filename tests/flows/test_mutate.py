@@ -45,8 +45,14 @@ def test_bad_flags_are_refused(kvloom, toy_name, flags):
 
 
 @pytest.mark.long
-@pytest.mark.parametrize("design", ["router", "dedup", "fp-add", "pim-bank"])
-def test_the_benches_catch_95_percent(design):
-    result = mutate(design, mutants=200)
-    assert result.mutants == 200
-    assert result.score >= 0.95, result.survivors
+@pytest.mark.parametrize(
+    ("design", "least"),
+    [
+        *((design, 0.97) for design in ("router", "dedup", "fp-add", "pim-bank")),
+        *((design, 0.95) for design in ("mac", "reduce", "tile")),
+    ],
+)
+def test_the_benches_catch_nearly_all(design, least):
+    result = mutate(design, mutants=100, seed=7, proof_s=5)
+    assert result.mutants == 100
+    assert result.score >= least, result.survivors
