@@ -15,6 +15,8 @@ from kvloom.spec.fields import bits_for, width_of
 from kvloom.spec.fixed_point import LEVEL_BITS, PART_BITS, SCORE_BITS, WEIGHT_BITS, WIDE_BITS
 from kvloom.spec.kv import OPERAND_BITS
 from kvloom.spec.noc import PORT_NAMES, VNS
+from kvloom.spec.operations import COLUMN_COMMANDS, LIST_BURST
+from kvloom.spec.paging import most_frames
 
 _ELEMENT_LUTS = {"fp16": (224, 71), "bf16": (224, 71), "fp8": (192, 55), "q8_0": (127, 5)}
 """For each element of a slice: its two lanes in every unit, and its share of the aligner."""
@@ -63,9 +65,7 @@ def estimate(p: AcceleratorParams, target: Target) -> Resources:
     for add in (_router, _supply, _mac, _store):
         add(tile, p)
     _column(column, p)
-    top.logic(500 + p.mesh.nodes * (10 + 75 * bool(p.swaps)))
-    top.mux(p.payload_bits, p.mesh.width + 1)
-    top.ram(p.payload_bits, 2)
+    _top(top, p)
 
     def total(name: str) -> int:
         return p.mesh.nodes * tile.used[name] + p.mesh.width * column.used[name] + top.used[name]
@@ -79,7 +79,7 @@ def estimate(p: AcceleratorParams, target: Target) -> Resources:
         ffs=round(total("logic") * _FFS_PER_LUT),
         brams=total("half_brams") / (1 if is_ecp5 else 2),
         urams=total("urams"),
-        dsps=p.mesh.nodes * tile_dsps + p.mesh.width * 2 * (1 + is_ecp5),
+        dsps=p.mesh.nodes * tile_dsps + (2 * p.mesh.width + 1) * (1 + is_ecp5),
     )
 
 
@@ -97,6 +97,7 @@ def _router(bill: _Bill, p: AcceleratorParams) -> None:
 def _supply(bill: _Bill, p: AcceleratorParams) -> None:
     """The walker, the AXI port, and the reader or all that moves KV."""
     bill.logic(350 + 35 * p.swaps)
+    bill.ram(bits_for(most_frames(p) + 1), p.batch << bits_for(p.segments), clocked=True)
     bill.ram(p.word_bits, 1 << bits_for(p.slots * p.chunk_size), clocked=True)
     if p.moves_kv:
         job = width_of(p.address_fields) + p.mesh.nodes
@@ -130,6 +131,16 @@ def _mac(bill: _Bill, p: AcceleratorParams) -> None:
 def _store(bill: _Bill, p: AcceleratorParams) -> None:
     bill.ram(p.payload_bits + width_of(p.address_fields), APPEND_FLITS)
     bill.logic(p.word_bits * bool(p.swaps) + p.quantises * (300 + 600 * p.element.scaled))
+
+
+def _top(bill: _Bill, p: AcceleratorParams) -> None:
+    """The registers, and all that lies between the host's buses and the columns."""
+    bill.logic(1250 + 5 * p.payload_bits + p.mesh.nodes * (40 + 50 * bool(p.swaps)))
+    bill.mux(p.payload_bits, p.mesh.width + 1)
+    bill.ram(p.payload_bits, 2)
+    bill.ram(p.payload_bits, 2 * LIST_BURST)
+    command = p.payload_bits + p.mesh_params.tag_bits + p.mesh.height
+    bill.ram(command, COLUMN_COMMANDS, copies=p.mesh.width)
 
 
 def _column(bill: _Bill, p: AcceleratorParams) -> None:

@@ -84,8 +84,10 @@ class CachePort:
             self.request = _Request(core[self.core + "read_address"])
             return "read"
         if self.takes_write and self.write_waits:
-            fields = ("address", "index", "word", *["bytes"] * bool(self.params.scale_words))
-            self.request = _Request(*(core[f"{self.core}write_{name}"] for name in fields))
+            port = self.core + "write_"
+            strobes = core[port + "bytes"] if self.params.scale_words else -1
+            address, index, word = (core[port + name] for name in ("address", "index", "word"))
+            self.request = _Request(address, index, word, strobes)
             return "write"
         return None
 

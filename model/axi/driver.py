@@ -174,9 +174,7 @@ class MeshkvDriver(_CacheDriver):
                     f"{name} is fixed in the core; a model has {', '.join(MODEL_SHAPE)}"
                 )
             _check(name, size, getattr(params, name), least=1)
-        self.model = model = Shape(
-            *(shape.get(name, getattr(params, name)) for name in MODEL_SHAPE)
-        )
+        self.model = model = Shape(**params.model_dump(include={*MODEL_SHAPE}) | shape)
         if model.heads % model.kv_heads:
             raise InputError(
                 f"heads ({model.heads}) must be a multiple of kv_heads ({model.kv_heads})"

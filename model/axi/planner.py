@@ -11,6 +11,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
+import numpy as np
+
 from kvloom.model.meshkv.commands import Return, append_tags, descriptor_flits, query_tags
 from kvloom.model.meshkv.host import Swap
 from kvloom.model.meshkv.operations import Header, task_scale
@@ -18,7 +20,7 @@ from kvloom.model.meshkv.placement import home_table
 from kvloom.model.meshkv.tasks import Span
 from kvloom.spec.accelerator import AcceleratorParams
 from kvloom.spec.fields import bits_for, pack
-from kvloom.spec.head_maps import deal
+from kvloom.spec.head_maps import Deal, deal
 from kvloom.spec.operations import COUNT_BITS, WORD_BITS, Fault, Kind
 
 
@@ -57,7 +59,7 @@ class Planner:
     """``heads``, ``place`` and ``turn`` belong to a round, and ``results`` to a list."""
 
     def __init__(self, params: AcceleratorParams) -> None:
-        self.params, self.deal, self.homes = params, _deal(params), _homes(params)
+        self.params, (self.deal, self.homes) = params, _tables(params)  # type: ignore
         self.moved: dict[int, int] = {}
         self.heads = self.place = self.turn = self.results = self.earlier = self.swaps = 0
         self.last_kind: int = Kind.NONE
@@ -193,8 +195,10 @@ class Planner:
             )
 
 
-_homes = functools.lru_cache(4)(home_table)
-_deal = functools.lru_cache(4)(lambda params: deal(params, params.contexts))
+@functools.lru_cache(4)
+def _tables(params: AcceleratorParams) -> tuple[Deal, np.ndarray]:
+    """A planner is made afresh in every cycle of a reset."""
+    return deal(params, params.contexts), home_table(params)
 
 
 def _fold(word: int) -> int:

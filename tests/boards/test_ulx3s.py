@@ -66,7 +66,7 @@ def test_a_planted_fault_fails_it(pim, file, good, bad, report):
     ("words", "message"),
     [
         (("ulx3s", "--set", "context=32k"), "block RAM"),
-        (("ulx3s", "--set", "fabric=near"), "each head computed on one tile"),
+        (("ulx3s", "--set", "fabric=near"), "each head on one tile"),
         (("ulx3s", "--set", "clock_mhz=60"), "multiple of 25"),
         (("ulx3s", "--set", "baud=20000000"), "not within 2%"),
         (("ulx3s-pim", "--mesh", "2x2"), "no mesh"),

@@ -7,7 +7,7 @@ from kvloom.flows.meshkv import meshkv
 from kvloom.model.meshkv.host import Host
 from kvloom.spec.accelerator import FABRICS, AcceleratorParams
 from kvloom.spec.attend import AttendParams
-from kvloom.spec.build import MeshkvBoardParams, U280Params
+from kvloom.spec.build import MeshkvBoardParams, VivadoParams
 from kvloom.spec.characterise import CharacteriseParams
 from kvloom.spec.errors import InputError
 from kvloom.spec.fabric import HEAD_MAPS, FabricParams
@@ -27,7 +27,7 @@ def generated(design, given, model=None):
 def test_attend_build_and_characterise_get_the_generated_hardware(given):
     for params in (
         AttendParams.of(given, {"tensors": "qkv.npz"}),
-        U280Params.of(given),
+        VivadoParams.of(given),
         MeshkvBoardParams.of(given),
     ):
         assert params.part(AcceleratorParams).model_dump() == generated("meshkv", given)

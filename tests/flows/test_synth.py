@@ -58,6 +58,7 @@ def test_block_ram_is_counted_and_leaves_no_netlist(toy, tmp_path):
     assert (result.brams, result.netlist) == (2, None)
 
 
+@pytest.mark.long
 def test_a_part_without_ultraram_gets_none(toy):
     design, board = dataclasses.replace(toy, component=lambda _: Store(12, 72)), load_board("kv260")
     with_it, without = synth(design, board=board), synth(design, board=board.replace(urams=0))

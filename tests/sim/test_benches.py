@@ -11,12 +11,24 @@ from kvloom.sim.harness.record import Recording
 from kvloom.spec.errors import InputError
 
 each_design = pytest.mark.parametrize("design", DESIGNS.values(), ids=DESIGNS)
+SLOW = ("pad", "tile", "meshkv-axi")
 
 
-@each_design
-def test_the_default_run_reaches_every_cover_point(design):
-    bench = design.bench(design.params(), 1)
-    recording = Recording(bench, design.cycles)
+@pytest.mark.parametrize(
+    "name", [pytest.param(name, marks=[pytest.mark.long] * (name in SLOW)) for name in DESIGNS]
+)
+def test_the_default_run_reaches_every_cover_point(name):
+    design = DESIGNS[name]
+    assert_covers(design.bench(design.params(), 1), design.cycles)
+
+
+def test_a_short_run_of_a_small_tile_does_too():
+    design = DESIGNS["tile"]
+    assert_covers(design.bench(design.params.of(design.small), 1), 12_000)
+
+
+def assert_covers(bench, cycles):
+    recording = Recording(bench, cycles)
     resets = [batch.inputs[batch.resets] for batch in recording]
     assert recording.failure is None
     points = cover_points(bench)

@@ -142,7 +142,7 @@ class MeshkvAxiBench(AxiBench):
             beats = yield from self.receive(_RESULTS, heads * result_size(p) // self.beat)
             require([beat["last"] for beat in beats].index(1) == len(beats) - 1, "tlast is early")
             results = read_results(p, to_beats((beat["data"] for beat in beats), self.beat))
-            outputs += (results[divmod(rank, p.mesh.width)[::-1]] for rank in range(heads))
+            outputs += (results[rank % p.mesh.width, rank // p.mesh.width] for rank in range(heads))
         return np.array(outputs)
 
     def _swap(self, scene: Scene) -> Script[None]:
