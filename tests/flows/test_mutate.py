@@ -53,6 +53,7 @@ def test_bad_flags_are_refused(kvloom, toy_name, flags):
     ],
 )
 def test_the_benches_catch_nearly_all(design, least):
-    result = mutate(design, mutants=100, seed=7, proof_s=5)
-    assert result.mutants == 100
+    mutants = 100 if design == "tile" else 200
+    result = mutate(design, mutants=mutants, seed=7, proof_s=5)
+    assert result.mutants == mutants
     assert result.score >= least, result.survivors
