@@ -102,12 +102,14 @@ def _first_net(run: FailedRun, hierarchy: Hierarchy) -> InnerDivergence | None:
             cycle = min(found[0] for found in known.values())
             root = hierarchy.root({net for net, found in known.items() if found[0] == cycle})
             net, file, line = _place(run, hierarchy, root)
-            return InnerDivergence(str(net), ".".join(net.instance), None, file, line, *known[root])
+            when = max(0, cycle), *known[root][1:]
+            return InnerDivergence(str(net), ".".join(net.instance), None, file, line, *when)
     return None
 
 
 def _windows(cycles: int) -> Iterator[range]:
-    start, end = 0, _FIRST_CYCLES
+    """A register that has no reset takes a wrong value even before cycle 0."""
+    start, end = wrapper.POWER_UP, _FIRST_CYCLES
     while start < cycles:
         yield range(start, min(end, cycles))
         start, end = end, end * _GROWTH

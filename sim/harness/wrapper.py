@@ -15,13 +15,14 @@ WAVES, WAVES_FROM = "waves.fst", "kvloom_waves"
 """The file that a wrapper with waves writes, and the plusarg that gives its first cycle."""
 FIRST_EDGE_NS = 12
 """When cycle 0 starts in the simulator, after a cycle of reset."""
+POWER_UP = -2
+"""The cycle before the simulator's first edge."""
+_START_DUMP = f'begin $dumpfile("{WAVES}"); $dumpvars(0, dut, cycle, clk); end'
 _DUMP = [
     "  integer waves_from = -9;",
-    f'  initial if (!$value$plusargs("{WAVES_FROM}=%d", waves_from)) waves_from = -9;',
-    "  always @(posedge clk) if (cycle + 1 == waves_from) begin",
-    f'    $dumpfile("{WAVES}");',
-    "    $dumpvars(0, dut, cycle, clk);",
-    "  end",
+    f'  initial if ($value$plusargs("{WAVES_FROM}=%d", waves_from))',
+    f"    if (waves_from == {POWER_UP}) {_START_DUMP}",
+    f"  always @(posedge clk) if (cycle + 1 == waves_from) {_START_DUMP}",
 ]
 
 
@@ -54,7 +55,7 @@ def wrap(
         "`timescale 1ns / 1ps",
         "/*verilator coverage_off*/",
         f"module {TOP} (input wire clk /*verilator public_flat_rw*/);",
-        "  integer cycle = -2;",
+        f"  integer cycle = {POWER_UP};",
         "  /*verilator tracing_off*/",
         f"  reg [{driven_bits}:0] stimulus;",
         f"  reg [{seen_bits}:0] observed = 0;",

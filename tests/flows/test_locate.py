@@ -37,6 +37,12 @@ def test_an_edit_is_traced_to_its_net_and_line(plant_fault, good, bad, net):
     assert found.golden != found.rtl
 
 
+def test_a_net_that_is_wrong_from_power_up_is_not_blamed_on_its_register(plant_fault):
+    edit = {"module": "aligner", "replace": (r"(assign v1_size = [^;]*?) & ", r"\1 | ")}
+    found = plant_fault("mac", SMALL | {"head_dim": 8}, locate=True, **edit).first_inner_divergence
+    assert (found.net, found.cycle) == ("aligner.v1_size", 0)
+
+
 def test_a_late_fault_is_found_in_its_own_cycle(plant_fault, toy):
     result = plant_fault(toy, port="old", bit=1, after=700, cycles=1000, locate=True)
     found = result.first_inner_divergence
