@@ -103,7 +103,7 @@ _ROWS: tuple[Design[Any], ...] = (
         AttentionParams,
         Lazy("hw.attention.mac:Mac"),
         Lazy("sim.benches.mac:MacBench"),
-        cycles=50_000,
+        cycles=64_000,
         small={"payload_bits": 128, "head_dim": 32},
     ),
     Design(
@@ -137,7 +137,7 @@ _ROWS: tuple[Design[Any], ...] = (
         AcceleratorParams,
         Lazy("hw.meshkv.tile:Tile"),
         Lazy("sim.benches.tile.bench:TileBench"),
-        cycles=100_000,
+        cycles=120_000,
         small=_SMALL_TILES,
         proofs=("router", "dedup", "takv"),
     ),

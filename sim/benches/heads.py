@@ -1,5 +1,6 @@
 """Queries and tokens that take the attention datapath to its corners."""
 
+import math
 import random
 from typing import Any, NamedTuple
 
@@ -22,6 +23,9 @@ _VALUE_SIZES = {
     "q8_0": (1e-5, 1e4),
 }
 """Near both ends of each format's range."""
+_FULL_LEVEL = 1.99
+SWELLING_TOKENS = (3, 9, 17, 17, 17, 17, 35, 70)
+"""With FP16, sums of so many end in each bit of their first two digits too many."""
 
 
 class Heads(NamedTuple):
@@ -104,6 +108,17 @@ def random_heads(
         spoilt[:] = True
     wanted[spoilt] = np.nan
     return Heads(queries, keys, values, wanted, float(abs(v).max()) or 1.0)
+
+
+def swelling_head(params: AttentionParams, tokens: int, turn: int) -> Heads:
+    """One channel's terms are all as large as a level allows, so its sum alone outgrows a part's
+    digits. Each ``turn`` takes the next lane, and each round of the lanes the other sign."""
+    fmt, dim = params.operand_format, params.head_dim
+    rounds, lane = divmod(turn, min(dim, params.slice_elements))
+    q, k, v = np.zeros((1, dim)), np.zeros((tokens, dim)), np.full((tokens, dim), 2.0**-7)
+    q[0, 0], k[:, 0], v[:, lane] = 1, 0.98 * math.log(2) * dim**0.5, (-1) ** rounds * _FULL_LEVEL
+    keys, values = (store(params, fmt, to_bits(fmt, array)) for array in (k, v))
+    return Heads(to_bits(fmt, q), keys, values, stored_values(params, values)[:1], _FULL_LEVEL)
 
 
 def _spoil(params: AttentionParams, stored: Stored, rng: np.random.Generator) -> None:

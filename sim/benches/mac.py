@@ -15,7 +15,13 @@ from kvloom.model.attention.sums import Row
 from kvloom.model.bits import NEVER
 from kvloom.model.records import column
 from kvloom.sim.benches.attention import VectorBench, Word, payload, stream_wires, word_of, words_of
-from kvloom.sim.benches.heads import random_heads, random_scale
+from kvloom.sim.benches.heads import (
+    SWELLING_TOKENS,
+    Heads,
+    random_heads,
+    random_scale,
+    swelling_head,
+)
 from kvloom.sim.frame import Frame, Wire, require_below
 from kvloom.spec.attention import AttentionParams
 from kvloom.spec.elements import GROUP
@@ -87,9 +93,16 @@ class MacBench(VectorBench):
         self.part: list[Word] = []
         self.now, self.held, self.load = 0, False, 1.0
 
-    def _plan_task(self) -> None:
+    def _choose_task(self) -> tuple[list[int], Heads]:
+        """The tokens of each turn of K and V, and the heads."""
         params, pick = self.params, self.random
-        self.load, self.tasks = pick.choice((1.0, 1.0, 0.6)), self.tasks + 1
+        if self.tasks % 4 == 1:
+            tokens, self.scale = (
+                min(pick.choice(SWELLING_TOKENS), params.task_tokens),
+                params.score_factor,
+            )
+            turns = [params.lead_tokens] * (tokens // params.lead_tokens)
+            return turns, swelling_head(params, tokens, self.tasks // 4)
         full = self.tasks % 8 == 0
         contexts = 1 if full else pick.randint(1, params.contexts)
         longest = min(params.lead_tokens, pick.choice((1, 3, 6)))
@@ -101,7 +114,13 @@ class MacBench(VectorBench):
         self.scale, gain, boost = random_scale(params, pick)
         self.cover("the scale is raised", boost > 0)
         self.cover("the scale is lowered", boost < 0)
-        heads = random_heads(params, contexts, tokens, pick, self.rng, gain, boost)
+        return turns, random_heads(params, contexts, tokens, pick, self.rng, gain, boost)
+
+    def _plan_task(self) -> None:
+        params, pick = self.params, self.random
+        self.load, self.tasks = pick.choice((1.0, 1.0, 0.6)), self.tasks + 1
+        turns, heads = self._choose_task()
+        contexts, tokens = len(heads.queries), len(heads.keys.elements)
         for context, query in enumerate(heads.queries):
             self.wanted[context] = heads.wanted[context], heads.size
             words = enumerate(words_of(query, params.payload_bits))

@@ -93,7 +93,7 @@ class PacketSource:
     def take(self, flit: Flit) -> None:
         self.queues[flit.vn].popleft()
 
-    def packet(self, vn: int, may_be_long: bool = True) -> list[Flit]:
+    def packet(self, vn: int, worm_chance: float = 0.1) -> list[Flit]:
         rng, p = self.rng, self.params
 
         def flit(dests: int, tail: int) -> Flit:
@@ -105,7 +105,7 @@ class PacketSource:
         kind = rng.random()
         fanout = 1 if kind < 0.45 else min(len(self.reach), rng.choice((2, 2, 3, 6)))
         dests = sum(1 << node for node in rng.sample(self.reach, fanout))
-        if kind < 0.1 and may_be_long:
+        if kind < worm_chance:
             length = rng.randint(2, 2 * p.depth + 2)
             return [flit(dests, i == length - 1) for i in range(length)]
         if kind > 0.75 and self.recent:

@@ -9,7 +9,7 @@ from kvloom.sim.benches.tile.neighbours import Neighbours
 from kvloom.spec.fabric import FETCH_FIELDS, KV_FETCH
 from kvloom.spec.fields import pack, shift_of, unpack, width_of
 
-_CHANCES = (0, 0, 0.02, 0.02, 0.05, 0.5)
+_CHANCES = (0, 0, 0.02, 0.05, 0.5, 0.5)
 _SPELL = 300
 
 
@@ -44,14 +44,18 @@ class Fetchers:
 
     def _address(self) -> int:
         rng, fields, kind = self.rng, self.params.address_fields, self.rng.random()
-        if not self.owed or kind < 0.2:
+        if not self.owed or kind < 0.3:
             return rng.getrandbits(width_of(fields))
         _, address = rng.choice(list(self.owed))
+        turn_bits = shift_of(fields, "kv_head")
         if kind < 0.5:
             return address
-        if kind < 0.8:
-            address ^= rng.getrandbits(shift_of(fields, "kv_head"))
-        return address ^ (kind > 0.7) << rng.randrange(width_of(fields))
+        if kind < 0.85:  # One bit of its turn decides which is the earlier, and lower ones do not.
+            bit = 1 << rng.randrange(turn_bits)
+            return address ^ bit ^ rng.getrandbits(turn_bits) & bit - 1
+        return (
+            address ^ rng.getrandbits(turn_bits) ^ 1 << rng.randrange(turn_bits, width_of(fields))
+        )
 
     def receive(self, tile: int, flit: Flit) -> bool:
         """A word of KV. Returns whether it ends a chunk. Any but the next is a duplicate."""

@@ -91,7 +91,7 @@ class Neighbours:
     def _add_traffic(self, port: int, vn: int) -> None:
         if not self.queues[port, vn]:
             # The tile's own flits could break into a command of several flits.
-            for flit in self.sources[port].packet(vn, may_be_long=port != LOCAL):
+            for flit in self.sources[port].packet(vn, worm_chance=0.25 * (port != LOCAL)):
                 self.board.sent(port, flit, flit.dests, may_repeat=port == LOCAL)
                 self.queues[port, vn].append(flit)
 

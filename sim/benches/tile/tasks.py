@@ -15,7 +15,13 @@ from kvloom.model.meshkv.host import Host, Swap
 from kvloom.model.meshkv.tasks import Span, Task, chunk_addresses
 from kvloom.sim.bench import BenchError
 from kvloom.sim.benches.attention import VectorBench, Word, word_of
-from kvloom.sim.benches.heads import Heads, random_heads, random_scale
+from kvloom.sim.benches.heads import (
+    SWELLING_TOKENS,
+    Heads,
+    random_heads,
+    random_scale,
+    swelling_head,
+)
 from kvloom.sim.benches.packets import Flit
 from kvloom.sim.benches.tile.memory import Memory
 from kvloom.sim.benches.tile.neighbours import Neighbours
@@ -23,8 +29,9 @@ from kvloom.spec.accelerator import PART_TAG
 from kvloom.spec.attention import MAX_PARTS, MAX_ROOT_SLOTS
 from kvloom.spec.fabric import KIND_BITS, KV_DATA, PART
 from kvloom.spec.fields import pack, shift_of, unpack
+from kvloom.spec.noc import MAX_SIDE
 
-_SHORT_WORDS = 24
+_SHORT_WORDS = 48
 """Most tasks have at most this many words of K, so that a run holds many."""
 
 
@@ -46,6 +53,9 @@ class Tasks:
         self.bench, self.memory, self.links = bench, memory, links
         self.params, self.pick, self.host = memory.params, bench.random, Host(memory.params)
         self.running, self.started, self.swaps = False, 0, 0
+        # Any tile that the field can name, so that parts leave by every port.
+        nameable = range(min(self.params.mesh.nodes, MAX_SIDE))
+        self.roots = [*nameable, *[links.node] * 4 * (links.node in nameable)]
         self.chunks: set[int] = set()
         self.answers: list[tuple[int, int]] = []
         self.due: dict[int, deque[tuple[int, Return]]] = defaultdict(deque)
@@ -74,30 +84,35 @@ class Tasks:
             self.host.commit(swap)
         return swap
 
-    def _walk(self, few: bool, home_is_free: bool) -> _Walk:
+    def _walk(self, tokens: int | None, home_is_free: bool) -> _Walk:
+        """About so many ``tokens``, or else a random number."""
         p, pick, host, node = self.params, self.pick, self.host, self.links.node
         own = not p.moves_kv or (home_is_free and node in host.homes and pick.random() < 0.6)
         at = unpack(p.block_fields, self._block(own))
         local, size = not p.moves_kv or (own and pick.random() < 0.4), p.block_tokens
-        short = 1 if few else pick.choice((1, 2, max(2, _SHORT_WORDS // p.token_words)))
+        count = tokens or pick.randint(
+            1, pick.choice((2, 4, max(2, _SHORT_WORDS // p.token_words)))
+        )
         anchor = at["segment"] * size + pick.choice((0, size - 1, pick.randrange(size)))
-        reach = [pick.randrange(short), pick.randint(0, short)]
-        if not few and pick.random() < (0.5 if local else 0.02):
+        reach = [before := pick.randrange(count), count - 1 - before]
+        if not tokens and pick.random() < (0.5 if local else 0.02):
             reach[pick.randrange(2)] += pick.randrange(size * (p.ring if local else 2))
         first, end = max(0, anchor - reach[0]), min(p.segments * size, anchor + 1 + reach[1])
         span = Span(at["owner"], pick.randrange(p.kv_heads), first, end)
         homes = {n: host.home(host.block(span.owner, at["layer"], n)) for n in span.segments(p)}
-        tokens = [t for t in range(first, end) if not local or homes[t // size] == node]
-        if len(tokens) > p.task_tokens:
-            return self._walk(few, home_is_free)
-        return _Walk(at["layer"], span, pick.choice(span.segments(p)), tokens, local)
+        used = [t for t in range(first, end) if not local or homes[t // size] == node]
+        if len(used) > p.task_tokens:
+            return self._walk(1, home_is_free)
+        return _Walk(at["layer"], span, pick.choice(span.segments(p)), used, local)
 
     def start(self, home_is_free: bool) -> None:
         """While the tile's own home is not free, a task that needs it would take long."""
         p, pick, links = self.params, self.pick, self.links
         copies = p.swaps > 0 and self.started % 16 == 1
-        whole = pick.random() < (0.3 if copies else 0.04)
-        walk = self._walk(whole or copies, home_is_free)
+        swells = self.started % 5 in (2, 4) and not copies
+        whole = pick.random() < (0.3 if copies else 0.04) and not swells
+        tokens = pick.choice(SWELLING_TOKENS) if swells else 1 if whole or copies else None
+        walk = self._walk(tokens, home_is_free and not swells)
         self.running, self.started = True, self.started + 1
         self.chunks = self._chunks(walk, whole)
         blocks = {address >> shift_of(p.address_fields, "segment") for address in self.chunks}
@@ -106,8 +121,8 @@ class Tasks:
         is_alone = links.node in map(self.host.home, blocks)
         group = 1 if is_alone else pick.randint(1, p.mesh.nodes)
 
-        contexts = pick.choice((p.contexts, pick.randint(1, p.contexts)))
-        scale, gain, boost = random_scale(p, pick)
+        contexts = 1 if swells else pick.choice((p.contexts, pick.randint(1, p.contexts)))
+        scale, gain, boost = (0, 1, 0) if swells else random_scale(p, pick)
         flits = descriptor_flits(
             p, walk.span, 0 if (gain, boost) == (1, 0) else scale, layer=walk.layer,
             start=walk.start, group=group, last_context=contexts - 1, local=walk.local,
@@ -118,7 +133,13 @@ class Tasks:
                 words = enumerate(self.memory.chunk(address))
                 self.memory.writes.update((address, index, word) for index, word in words)
         else:
-            heads = random_heads(p, contexts, len(walk.tokens), pick, self.bench.rng, gain, boost)
+            tokens, counts = len(walk.tokens), self.bench.counts
+            heads = (
+                swelling_head(p, tokens, counts["swelling_tasks"])
+                if swells
+                else random_heads(p, contexts, tokens, pick, self.bench.rng, gain, boost)
+            )
+            counts["swelling_tasks"] += swells
             self._store(walk, heads)
             flits = self._queries(heads) + flits
         lane = links.lane()
@@ -160,7 +181,7 @@ class Tasks:
     def _queries(self, heads: Heads) -> list[tuple[int, int]]:
         p, pick, flits = self.params, self.pick, []
         for context, query in enumerate(heads.queries):
-            root, key = pick.randrange(p.mesh.width), next(self.keys)
+            root, key = pick.choice(self.roots), next(self.keys)
             target = Return(root, pick.randrange(MAX_ROOT_SLOTS), pick.randint(1, MAX_PARTS))
             self.bench.wanted[key] = heads.wanted[context], heads.size
             self.due[root].append((key, target))
