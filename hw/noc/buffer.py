@@ -21,6 +21,8 @@ class InputBuffer(wiring.Component):
 
     Ports:
         write, flit, route: An arriving flit and the outputs that it needs.
+        drop: Only with `dedup`: that flit is a duplicate, and joins no queue. This is known late in
+            the cycle, so the flit is still written, to a place that stays free.
         heads: For each queue, the outputs that its first flit still needs (none if it is empty).
         counts: The flits in each queue.
         vn, front: The queue being read, and its first flit.
@@ -31,6 +33,7 @@ class InputBuffer(wiring.Component):
     write: Signal
     flit: data.View
     route: Signal
+    drop: Signal
     heads: list[data.View]
     counts: list[Signal]
     vn: Signal
@@ -39,13 +42,14 @@ class InputBuffer(wiring.Component):
     freed: Signal
 
     def __init__(self, params: MeshParams) -> None:
-        self.depth = params.depth
+        self.depth, self.drops = params.depth, params.dedup
         flit = flit_layout(params)
         super().__init__(
             {
                 "write": In(1),
                 "flit": In(flit),
                 "route": In(len(PORT_NAMES)),
+                **({"drop": In(1)} if self.drops else {}),
                 "heads": Out(HEAD).array(VNS),
                 "counts": Out(range(params.depth + 1)).array(VNS),
                 "vn": In(1),
@@ -82,7 +86,8 @@ class InputBuffer(wiring.Component):
         """Routes wait in a small RAM of their own, and the head's in a register, so that
         arbitration starts from flip-flops."""
         head, count = self.heads[vn], self.counts[vn]
-        push = named(m, f"vn{vn}_push", self.write & (self.flit.vn == vn))
+        arrives = self.write & (self.flit.vn == vn)
+        push = named(m, f"vn{vn}_push", arrives & ~self.drop if self.drops else arrives)
         left = named(m, f"vn{vn}_left", head.outputs & ~self.served[vn])
         done = named(m, f"vn{vn}_head_done", left == 0)
         pop = named(m, f"vn{vn}_pop", (count != 0) & done)
@@ -91,7 +96,11 @@ class InputBuffer(wiring.Component):
         routes = Memory(shape=HEAD.size, depth=1 << len(end), init=[])
         m.submodules[f"vn{vn}_routes"] = routes
         write, second = routes.write_port(), routes.read_port(domain="comb")
-        m.d.comb += [write.en.eq(push), write.addr.eq(end), write.data.eq(arriving)]
+        m.d.comb += [
+            write.en.eq(arrives if self.drops else push),
+            write.addr.eq(end),
+            write.data.eq(arriving),
+        ]
         after_first = named(m, f"vn{vn}_second", (first + 1)[:-1])
         m.d.comb += second.addr.eq(after_first)
 

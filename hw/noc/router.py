@@ -125,7 +125,11 @@ class Router(wiring.Component):
                 self.filtered.eq(dedup.filtered),
             ]
         wanted = named(m, "wanted", buffer.flit.dests.any())
-        m.d.comb += [buffer.write.eq(staged & wanted), self.dropped.eq(staged & ~wanted)]
+        if self.params.dedup:
+            m.d.comb += [buffer.write.eq(staged), buffer.drop.eq(~wanted)]
+        else:
+            m.d.comb += buffer.write.eq(staged & wanted)
+        m.d.comb += self.dropped.eq(staged & ~wanted)
 
     def _count_credits(self, m: Module, arbiters: list[Arbiter]) -> None:
         depth = self.params.depth

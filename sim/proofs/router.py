@@ -7,7 +7,7 @@ at the stage between `inject` and its buffer, and to learn which queue a leaving
 from collections.abc import Iterable
 from typing import Any
 
-from amaranth import Cat, Signal, Value
+from amaranth import Cat, Const, Signal, Value
 
 from kvloom.hw.layouts import layout
 from kvloom.sim.proofs.allocation import Allocation
@@ -88,8 +88,9 @@ class _Router:
             )
             self.injection.cover(staged & flit.dests.any() & (flit.dests != stage.dests))
         write = monitor.wire(staged & flit.dests.any())
+        drop = monitor.net("local_buffer.drop") if self.params.dedup else Const(0)
         self.injection.holds(
-            monitor.net("local_buffer.write") == write,
+            monitor.net("local_buffer.write") & ~drop == write,
             implies(write, monitor.net("local_buffer.flit") == flit.as_value()),
             monitor.net("dropped") == staged & ~write,
         )
@@ -98,6 +99,7 @@ class _Router:
         for vn in range(VNS):
             held = self.queues[LOCAL, vn].count + (staged & (stage.vn == vn))
             self.credits.holds(ready[vn] == (held < self.depth))
+            monitor.lemma(held <= self.depth)  # So even a duplicate is written to a free place.
             monitor.lemma(held <= self.depth)
 
     def link_input(self, port: int) -> None:
