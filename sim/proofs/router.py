@@ -91,7 +91,7 @@ class _Router:
         drop = monitor.net("local_buffer.drop") if self.params.dedup else Const(0)
         self.injection.holds(
             monitor.net("local_buffer.write") & ~drop == write,
-            implies(write, monitor.net("local_buffer.flit") == flit.as_value()),
+            implies(staged, monitor.net("local_buffer.flit") == flit.as_value()),
             monitor.net("dropped") == staged & ~write,
         )
         self.injection.cover(write)
