@@ -14,13 +14,14 @@ from pathlib import Path
 import numpy as np
 from earlier import RELEASE, ROOT, checked_out, numbers_from
 
-from kvloom import FabricParams, RunParams, find_design
+from kvloom import RunParams, find_design
 from kvloom.flows.cosim.sources import sources_of
 from kvloom.flows.inputs.shapes import fit_model
 from kvloom.sim.bench import Bench
 from kvloom.sim.benches.fabric import FabricBench
 from kvloom.sim.harness.build import build
 from kvloom.sim.harness.record import Recording
+from kvloom.spec.fabric import FabricParams
 
 MODEL = "mistral-7b"
 CALLS = {
