@@ -8,10 +8,12 @@ usage: python benchmarks/lockstep.py [--cycles 50000] [--against 28c2cf5]
 """
 
 import argparse
+import os
 import subprocess
 from pathlib import Path
 
 import numpy as np
+from cocotb_tools import config as cocotb_config
 from earlier import RELEASE, ROOT, checked_out, numbers_from
 
 from kvloom import RunParams, find_design
@@ -45,7 +47,9 @@ def bare_rate(params: FabricParams, bench: Bench, cycles: int, folder: Path) -> 
     rtl, _ = sources_of(find_design("fabric"), params, None, None)
     loop = [Path(__file__).with_name("bare_loop.cpp")]
     program = build(rtl, bench.inputs, bench.outputs, "verilator", player=loop).command[0]
-    return len(rows) / float(subprocess.check_output([program, stimulus, str(rows[0].nbytes)]))
+    command = [program, stimulus, str(rows[0].nbytes)]
+    environment = os.environ | {"LD_LIBRARY_PATH": str(cocotb_config.libs_dir)}
+    return len(rows) / float(subprocess.check_output(command, env=environment))
 
 
 def main() -> None:
