@@ -86,9 +86,11 @@ def estimate(p: AcceleratorParams, target: Target) -> Resources:
 def _router(bill: _Bill, p: AcceleratorParams) -> None:
     mesh = p.mesh_params
     flit = width_of(mesh.flit_fields)
-    bill.logic(750 + 7 * flit + 2 * p.mesh.nodes)  # With the tile's choice of what to inject.
-    bill.ram(flit, VNS * p.depth, copies=len(PORT_NAMES))
-    bill.ram(len(PORT_NAMES) + 1, p.depth, copies=VNS * len(PORT_NAMES))
+    ports = len(PORT_NAMES) if p.mesh.nodes > 1 else 1  # A lone tile's links are optimised away.
+    crossing = (750 + 7 * flit) * ports / len(PORT_NAMES)  # With the choice of what to inject.
+    bill.logic(crossing + 2 * p.mesh.nodes)
+    bill.ram(flit, VNS * p.depth, copies=ports)
+    bill.ram(len(PORT_NAMES) + 1, p.depth, copies=VNS * ports)
     if p.dedup:
         bill.logic(p.tags * (mesh.tag_bits / 2 + 4) + 2 * p.mesh.nodes)
         bill.ram(p.mesh.nodes, p.tags)

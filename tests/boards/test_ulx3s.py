@@ -16,6 +16,7 @@ def simulate(files, vectors):
     return simulate_board(sources, baud=BAUD, test_s=vectors.patience / 50e6, simulator="icarus")
 
 
+@pytest.mark.long
 def test_meshkv_passes_its_self_test_twice(kvloom):
     small = ("--set", f"baud={BAUD}", "--set", "head_dim=8", "--set", "context=6")
     ran = kvloom("build", "ulx3s", *small, "--simulator", "icarus", "--no-route", "--json")

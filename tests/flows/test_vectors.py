@@ -13,7 +13,7 @@ def simulate(result):
     return run_command(["vvp", "a.out"], cwd=folder, env=icarus.environment(), check=False)
 
 
-@pytest.mark.parametrize("width", [9, 4100])
+@pytest.mark.parametrize("width", [9, pytest.param(4100, marks=pytest.mark.long)])
 def test_the_testbench_passes_on_icarus(toy, tmp_path, width):
     result = vectors(toy, {"width": width}, out=tmp_path, cycles=60)
     done = simulate(result)

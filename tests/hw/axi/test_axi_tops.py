@@ -92,9 +92,12 @@ def decode(link, p=MESHKV):
     "more",
     [
         {"kv_format": "q8_0"},
-        {"kv_format": "fp8"},
         {"fabric": "near", "memory_bits": 256, "lanes": 4},
-        {"kv_format": "q8_0", "payload_bits": 256, "memory_bits": 64, "lanes": 4},
+        pytest.param({"kv_format": "fp8"}, marks=pytest.mark.long),
+        pytest.param(
+            {"kv_format": "q8_0", "payload_bits": 256, "memory_bits": 64, "lanes": 4},
+            marks=pytest.mark.long,
+        ),
     ],
 )
 def test_stored_tokens_lie_in_their_tile_s_share(tops, more):

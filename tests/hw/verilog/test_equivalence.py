@@ -15,8 +15,7 @@ from kvloom.hw.verilog.emit import Draft
 from kvloom.sim.proofs.tidying import differences
 
 SMALL = {"mesh": "2x2", "payload_bits": 64}
-# Between them these hold every block.
-QUICK = ("meshkv", "pim-channel", "papi-scheduler")
+QUICK = ("router", "pim-bank", "papi-scheduler")
 AXI = [name for name, design in DESIGNS.items() if design.axi]
 
 

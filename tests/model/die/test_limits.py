@@ -58,7 +58,9 @@ def assert_within_limits(die):
             assert power_w.max() <= die.board_power_w * (1 + 1e-6)
 
 
-@pytest.mark.parametrize("name", DIES)
+@pytest.mark.parametrize(
+    "name", [pytest.param(name, marks=[pytest.mark.long] * (name == "meshkv")) for name in DIES]
+)
 def test_no_launch_beats_the_peak_rate_the_bandwidth_or_the_board_power(name):
     assert_within_limits(load(name))
 

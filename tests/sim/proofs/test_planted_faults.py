@@ -98,7 +98,9 @@ def verdict_with(block, name, *fault):
 
 
 # One test a block, so that one worker builds each.
-@pytest.mark.parametrize("block", SIZES)
+@pytest.mark.parametrize(
+    "block", [pytest.param(name, marks=[pytest.mark.long] * (name == "router")) for name in SIZES]
+)
 def test_each_property_fails_on_a_stuck_net(block):
     faults = [fault for fault in FAULTS if fault[0] == block]
     verdicts = {fault: verdict_with(*fault) for fault in faults}
