@@ -119,9 +119,7 @@ def meshkv(
     return MeshkvResult(
         cycles=round(total.cycles * scale),
         flit_hops=round(hops.sum() * scale),
-        flit_hops_by_kind={
-            name: round(n * scale) for name, n in zip(KIND_NAMES, hops, strict=True)
-        },
+        flit_hops_by_kind={name: round(hops[kind] * scale) for kind, name in enumerate(KIND_NAMES)},
         max_link_load=round(total.links.max() * scale),
         bisection_utilisation=crossings / max(1, cut_links * total.cycles),
         delivered_bandwidth=float(total.sent[KV_DATA, :, LOCAL].sum() / tile_cycles),

@@ -5,6 +5,7 @@ from typing import Any, Literal, Self
 from pydantic import model_validator
 
 from kvloom.spec.attention import MAX_CONTEXTS, MAX_PARTS, MAX_ROOT_SLOTS, AttentionParams
+from kvloom.spec.elements import WeightFormatName
 from kvloom.spec.fabric import (
     GROUP_BITS,
     KIND_BITS,
@@ -17,10 +18,11 @@ from kvloom.spec.fabric import (
 )
 from kvloom.spec.fields import Fields, bits_for, width_of
 from kvloom.spec.fixed_point import SCALE_FIELDS
-from kvloom.spec.kv import MAX_BLOCK_TOKENS, MAX_VECTOR_FLITS
+from kvloom.spec.kv import MAX_BLOCK_TOKENS, MAX_VECTOR_FLITS, is_power_of_two
 from kvloom.spec.noc import MAX_SIDE, PAPER, MeshParams
 from kvloom.spec.params import Count, param
 from kvloom.spec.plugins import is_plugin
+from kvloom.spec.weights import WEIGHT_SHAPE, WeightParams
 
 FabricName = Literal["standard", "cent", "shared", "takv", "meshkv", "near"]
 _UNICAST = {"multicast": False, "dedup": False, "swaps": 0}
@@ -86,8 +88,10 @@ in place of attending to them. Under ``near`` every task is local; without swaps
 """
 
 
-class AcceleratorParams(TakvParams, AttentionParams):
-    DERIVED = AttentionParams.DERIVED.union({"fabric", "root_slots"}, *FABRICS.values())
+class AcceleratorParams(WeightParams, TakvParams, AttentionParams):
+    DERIVED = AttentionParams.DERIVED.union(
+        {"fabric", "root_slots", *WEIGHT_SHAPE}, *FABRICS.values()
+    )
 
     fabric: FabricName = param("standard", "sets placement, multicast, dedup and swaps")
     whole_blocks: bool = param(False, "deliver all KV heads of a block to every head, as the paper")
@@ -101,10 +105,14 @@ class AcceleratorParams(TakvParams, AttentionParams):
     def model_post_init(self, context: Any, /) -> None:
         """Derive here, and nowhere else, so that every command gets the same hardware."""
         super().model_post_init(context)
+        if self.has_weights:
+            self.imply(fabric="near")
         self.imply(**FABRICS[self.fabric], root_slots=self._enough_root_slots())
         self.imply(task_tokens=self._longest_task())
         if not self.moves_kv:
             vars(self).update(dedup=False, swaps=0)
+        if self.has_weights:
+            self.imply(swaps=0)
 
     @model_validator(mode="after")
     def _check_accelerator(self) -> Self:
@@ -118,7 +126,29 @@ class AcceleratorParams(TakvParams, AttentionParams):
                 f"task_tokens is {self.task_tokens:,}, and a tile may sum {longest:,} tokens for "
                 "one part, which could overflow; raise task_tokens, or leave it out"
             )
+        if self.has_weights:
+            self._check_weights()
         return self
+
+    def _check_weights(self) -> None:
+        if not is_power_of_two(self.payload_bits):
+            raise ValueError(
+                f"weights need payload_bits of 64, 128, 256 or 512; it is {self.payload_bits}"
+            )
+        for name in ("swaps", "whole_blocks", "shared_prefix"):
+            if getattr(self, name):
+                raise ValueError(f"a core with weights has no {name}; leave one of the two out")
+        if self.root_slots < self.seated_slots:
+            remedy = "raise root_slots" if self.seated_slots <= MAX_ROOT_SLOTS else "widen the mesh"
+            raise ValueError(
+                f"{self.heads} heads in {self.seats} seats need {self.seated_slots} slots at each "
+                f"root, and root_slots is {self.root_slots}; {remedy}, or lower seats"
+            )
+
+    @property
+    def seated_slots(self) -> int:
+        """The slots that a model's heads take at a root. A seat is a slot's lowest bits."""
+        return self.has_weights * -(-self.heads // self.mesh.width) << (self.seats - 1).bit_length()
 
     def _longest_task(self) -> int:
         """Under ``near`` a tile sums only its own blocks."""
@@ -127,8 +157,8 @@ class AcceleratorParams(TakvParams, AttentionParams):
         return min(self.capacity, -(-self.segments // self.ring) * self.block_tokens)
 
     def _enough_root_slots(self) -> int:
-        heads = self.heads * self.batch
-        return min(MAX_ROOT_SLOTS, max(self.root_slots, -(-heads // self.mesh.width)))
+        for_streams = -(-self.heads * self.batch // self.mesh.width)
+        return min(MAX_ROOT_SLOTS, max(self.root_slots, for_streams, self.seated_slots))
 
     @property
     def most_results(self) -> int:
@@ -168,3 +198,15 @@ class AcceleratorParams(TakvParams, AttentionParams):
     @property
     def mesh_params(self) -> MeshParams:
         return self.network(max(width_of(self.tag_fields), width_of(QUERY_TAG)))
+
+
+class EngineParams(AcceleratorParams):
+    """For the blocks that only a core with weights has."""
+
+    weights: WeightFormatName = param("q8_0", "how the model's matrices are stored")
+
+    @model_validator(mode="after")
+    def _check_has_weights(self) -> Self:
+        if not self.has_weights:
+            raise ValueError("weights=none leaves this block out; choose a format")
+        return self

@@ -12,6 +12,7 @@ from kvloom.spec.fp import FP16, FP32
 from kvloom.spec.params import Params
 from kvloom.spec.pim.channel import ChannelParams
 from kvloom.spec.pim.commands import STEP
+from kvloom.spec.weights import WeightParams
 
 REGISTER_BITS = 32
 REGISTER_ADDRESS_BITS = 12
@@ -127,6 +128,10 @@ def checksum_of(params: Params, kind: type[Params]) -> int:
         names.discard("kv_format")  # It then only repeats number_format.
     if isinstance(params, FabricParams) and params.word_bits != params.payload_bits:
         names.add("memory_bits")  # It then sets the layout of the cache.
+    if isinstance(params, WeightParams) and params.has_weights:
+        names.add("memory_bits")  # Likewise that of the matrices.
+    else:
+        names -= WeightParams.model_fields.keys()
     return zlib.crc32(json.dumps(params.model_dump(include=names), sort_keys=True).encode())
 
 

@@ -1,4 +1,4 @@
-"""The formats in which the KV cache can be stored."""
+"""The formats in which the KV cache and the weights can be stored."""
 
 from typing import Annotated, Literal, NamedTuple
 
@@ -12,7 +12,7 @@ GROUP = 32
 
 
 class Element(NamedTuple):
-    """One stored value of K or V. Compiled code can read the fields, but not the properties.
+    """One stored weight, K or V. Compiled code can read the fields, but not the properties.
 
     Attributes:
         exponent_bits: With none, the value is a two's complement integer times its group's scale.
@@ -53,5 +53,7 @@ ELEMENTS = {
     "bf16": Element(*BF16, has_infinity=True),
     "fp8": Element(exponent_bits=4, fraction_bits=3, has_infinity=False),  # OCP's E4M3.
     "q8_0": Element(exponent_bits=0, fraction_bits=7, has_infinity=False),  # llama.cpp's.
+    "q4_0": Element(exponent_bits=0, fraction_bits=3, has_infinity=False),  # Likewise.
 }
+WeightFormatName = Annotated[Literal["none", "fp16", "bf16", "q8_0", "q4_0"], LOWER_CASE]
 KvFormatName = Annotated[Literal["fp16", "bf16", "fp8", "q8_0"], LOWER_CASE]

@@ -47,11 +47,14 @@ class FlitKind(IntEnum):
     DESCRIPTOR = 3  # One of the two words of a tile's task.
     QUERY = 4  # A word of a head's query.
     APPEND = 5  # A word of a new token, to its home.
+    MATRIX = 6  # A word of activations, or of a task, for every tile's matrix lanes.
+    PRODUCT = 7  # Some rows of a matrix product, to the vector unit.
 
 
-KV_DATA, KV_FETCH, PART, DESCRIPTOR, QUERY, APPEND = map(int, FlitKind)
+KV_DATA, KV_FETCH, PART, DESCRIPTOR, QUERY, APPEND, MATRIX, PRODUCT = map(int, FlitKind)
 """The same as plain numbers, for the compiled twins' arrays."""
-KIND_NAMES = tuple(kind.name.lower() for kind in FlitKind)
+KIND_NAMES = tuple(kind.name.lower() for kind in FlitKind if kind < MATRIX)
+"""The kinds that attention uses."""
 KIND_BITS = bits_for(len(FlitKind))
 GROUP_BITS = bits_for(MAX_TILES + 1)
 FETCH_FIELDS: Fields = (("source", bits_for(MAX_TILES)), ("group", GROUP_BITS))

@@ -46,7 +46,7 @@ def tile_pages(params: AcceleratorParams) -> int:
 
 def holders(params: AcceleratorParams) -> tuple[int, ...]:
     """The tiles that have a share, in the order of their shares."""
-    is_central = params.placement == "central" and not params.swaps
+    is_central = params.placement == "central" and not (params.swaps or params.has_weights)
     return params.port_tiles if is_central else tuple(range(params.mesh.nodes))
 
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from kvloom.flows.designs.design import Design
-from kvloom.spec.accelerator import AcceleratorParams
+from kvloom.spec.accelerator import AcceleratorParams, EngineParams
 from kvloom.spec.attention import AttentionParams
 from kvloom.spec.fabric import FabricParams, TakvParams
 from kvloom.spec.fp.params import ConvertParams, ProductParams, UnitParams
@@ -48,6 +48,11 @@ _SMALL_FABRIC = {
     "group_timeout": 100,
 }  # fmt: skip
 _SMALL_TILES = _SMALL_FABRIC | {"mesh": "3x2", "lanes": 4, "root_slots": 8, "batch": 2}
+_SMALL_ENGINE = {
+    "mesh": "3x2", "payload_bits": 128, "head_dim": 16, "heads": 6, "kv_heads": 2, "layers": 2,
+    "hidden": 64, "mlp": 96, "seats": 3, "batch": 2, "block_tokens": 4, "context": 40,
+    "memory_latency": 6,
+}  # fmt: skip
 _NETWORK_PROOFS = ("router", "dedup", "mesh", "takv")
 _ROWS: tuple[Design[Any], ...] = (
     Design(
@@ -142,11 +147,29 @@ _ROWS: tuple[Design[Any], ...] = (
         proofs=("router", "dedup", "takv"),
     ),
     Design(
+        "matrix",
+        "a tile's lanes for matrix products",
+        EngineParams,
+        Lazy("hw.matrix.matrix:Matrix"),
+        Lazy("sim.benches.matrix:MatrixBench"),
+        cycles=40_000,
+        small=_SMALL_ENGINE,
+    ),
+    Design(
+        "vector",
+        "runs a model's program: norms, RoPE, SiLU, argmax",
+        EngineParams,
+        Lazy("hw.vector.unit:VectorUnit"),
+        Lazy("sim.benches.vector:VectorBench"),
+        cycles=40_000,
+        small=_SMALL_ENGINE,
+    ),
+    Design(
         "meshkv",
         "the whole accelerator",
         AcceleratorParams,
         Lazy("hw.meshkv.accelerator:Accelerator"),
-        Lazy("sim.benches.meshkv:MeshkvBench"),
+        Lazy("sim.benches.engine:meshkv_bench"),
         proofs=_NETWORK_PROOFS,
         axi=Lazy("hw.axi.meshkv:MeshkvAxi"),
         cycles=8000,

@@ -9,7 +9,7 @@ from kvloom.hw.attention.feeder import slice_layout
 from kvloom.hw.attention.numbers import decode, decode_scale, larger, negated_if, shifted, tree
 from kvloom.hw.fp.pipeline import Pipeline
 from kvloom.spec.attention import MULTIPLY_STAGE, AttentionParams
-from kvloom.spec.elements import SCALE
+from kvloom.spec.elements import SCALE, Element
 from kvloom.spec.fixed_point import VALUE_BITS
 
 
@@ -70,28 +70,39 @@ class Aligner(wiring.Component):
         return m
 
     def _align(self, pipe: Pipeline, elements: list[Signal]) -> list[Signal]:
-        p = self.params
-        values = [decode(pipe, f"v{n}", p.element, pipe.now(v)) for n, v in enumerate(elements)]
-        special = pipe.wire("special", Cat(v.special for v in values).any())
-        exponents = [
-            pipe.wire(f"v{n}_size", Cat(v.exponent[0] & v.digits.any(), v.exponent[1:]))
-            for n, v in enumerate(values)
-        ]
-        largest = tree(pipe, "largest", exponents, larger)
-        assert pipe.stage == p.align_latency - 1
+        decoded = Floats(pipe, self.params.element, elements)
+        assert pipe.stage == self.params.align_latency - 1
         pipe.m.d.comb += [
-            self.group.exponent.eq(pipe.now(largest)),
-            self.group.special.eq(pipe.now(special)),
+            self.group.exponent.eq(pipe.now(decoded.largest)),
+            self.group.special.eq(pipe.now(decoded.special)),
         ]
+        return decoded.line_up()
 
+
+class Floats:
+    """Floating-point elements in a pipeline, which ends up at the stage that has ``largest``."""
+
+    def __init__(self, pipe: Pipeline, element: Element, elements: list[Signal]) -> None:
+        self.pipe, self.element = pipe, element
+        self.values = [decode(pipe, f"v{n}", element, pipe.now(v)) for n, v in enumerate(elements)]
+        self.special = pipe.wire("special", Cat(v.special for v in self.values).any())
+        self.exponents = [
+            pipe.wire(f"v{n}_size", Cat(v.exponent[0] & v.digits.any(), v.exponent[1:]))
+            for n, v in enumerate(self.values)
+        ]
+        self.largest = tree(pipe, "largest", self.exponents, larger)
+
+    def line_up(self) -> list[Signal]:
+        """The elements as integers under ``largest``, three cuts later."""
+        pipe, values = self.pipe, self.values
         belows = [
-            pipe.wire(f"v{n}_below", (pipe.now(largest) - pipe.now(exponent))[:-1])
-            for n, exponent in enumerate(exponents)
+            pipe.wire(f"v{n}_below", (pipe.now(self.largest) - pipe.now(exponent))[:-1])
+            for n, exponent in enumerate(self.exponents)
         ]
         pipe.cut()
         fines = []
         for n, (v, below) in enumerate(zip(values, belows, strict=True)):
-            digits = pipe.now(v.digits).shift_left(VALUE_BITS - p.element.precision)
+            digits = pipe.now(v.digits).shift_left(VALUE_BITS - self.element.precision)
             fine = Mux(pipe.now(below)[4:].any(), 0, shifted(digits, pipe.now(below)[:2], 1))
             fines.append(pipe.wire(f"v{n}_fine", fine))
         pipe.cut()

@@ -5,10 +5,10 @@ from amaranth.lib import wiring
 from amaranth.lib.wiring import In, Out
 
 from kvloom.hw.attention.levels import LEVEL
-from kvloom.hw.attention.numbers import product, saturated
+from kvloom.hw.attention.numbers import leading_digits, product, saturated
 from kvloom.hw.fp.pipeline import Pipeline, delayed
 from kvloom.hw.interfaces import Strobe, strobe
-from kvloom.hw.logic import choose, named
+from kvloom.hw.logic import named
 from kvloom.spec.attention import DIVIDE_LATENCY, ROOT_BITS
 from kvloom.spec.fp import FP32
 
@@ -43,7 +43,7 @@ class Divider(wiring.Component):
         negative = pipe.wire("negative", signed_digits[-1])
         level = pipe.wire("level", given.level.as_signed())
         size = (signed_digits ^ negative.replicate(ROOT_BITS)) + negative
-        digits, zeros = self._normalise(pipe, pipe.wire("size", size[:ROOT_BITS]))
+        digits, zeros = leading_digits(pipe, pipe.wire("size", size[:ROOT_BITS]))
         exponent = pipe.now(level).shift_left(2) - zeros
         exponent, nonzero = pipe.wire("exponent", exponent), pipe.wire("nonzero", digits[-1])
 
@@ -86,24 +86,6 @@ class Divider(wiring.Component):
         bits = pipe.wire("bits", Mux(self.spoilt, FP32.nan, bits))
         pipe.cut()
         return bits
-
-    def _normalise(self, pipe: Pipeline, size: Signal) -> tuple[Value, Value]:
-        """FP32's worth of digits from the leading one down, and the zeros that stood above it."""
-        counts: list[Signal] = []
-        for distance in (16, 4, 1):
-            pipe.cut()
-            before = pipe.now(size)
-            count: Value = Const(0, 2)
-            for steps in (1, 2, 3):
-                if steps * distance < len(before):
-                    count = Mux(before[-steps * distance :] == 0, steps, count)
-            counts.insert(0, pipe.wire(f"zeros{distance}", count))
-            moved = [before.shift_left(n * distance)[: len(before)] for n in range(4)]
-            size = pipe.wire(
-                f"moved{distance}", choose(counts[0], moved)[-FP32.precision - distance + 1 :]
-            )
-        pipe.cut()
-        return pipe.now(size), Cat(pipe.now(count) for count in counts)
 
     def _invert(self, m: Module, digits: Value, loads: Value) -> Signal:
         """`(2**47 - 1) // digits`, by long division."""

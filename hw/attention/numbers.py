@@ -9,6 +9,7 @@ from amaranth.utils import ceil_log2, exact_log2
 from kvloom.hw.fp.pipeline import Pipeline
 from kvloom.hw.logic import choose, named
 from kvloom.spec.elements import SCALE, Element
+from kvloom.spec.fp import FP32, Format
 
 _DSP_WIDE, _DSP_NARROW = 24, 17  # Unsigned bits of the two factors that one DSP takes.
 
@@ -115,6 +116,70 @@ def product(pipe: Pipeline, name: str, wide: Value, narrow: Value) -> Signal:
     upper = (pipe.now(high) + pipe.now(low)[low_bits:])[: len(high)]
     whole = Cat(pipe.now(low)[:low_bits], upper)
     return pipe.wire(name, whole.as_signed() if wide.shape().signed else whole)
+
+
+def leading_digits(pipe: Pipeline, size: Signal) -> tuple[Value, Value]:
+    """FP32's worth of digits from the leading one down, and the zeros that stood above it."""
+    counts: list[Signal] = []
+    for distance in (16, 4, 1):
+        pipe.cut()
+        before = pipe.now(size)
+        count: Value = Const(0, 2)
+        for steps in (1, 2, 3):
+            if steps * distance < len(before):
+                count = Mux(before[-steps * distance :] == 0, steps, count)
+        counts.insert(0, pipe.wire(f"zeros{distance}", count))
+        moved = [before.shift_left(n * distance)[: len(before)] for n in range(4)]
+        size = pipe.wire(
+            f"moved{distance}", choose(counts[0], moved)[-FP32.precision - distance + 1 :]
+        )
+    pipe.cut()
+    return pipe.now(size), Cat(pipe.now(count) for count in counts)
+
+
+def rounded(pipe: Pipeline, fmt: Format, numbers: list[tuple[Value, Value]]) -> list[Signal]:
+    """The sizes in ``fmt`` of (biased exponent, digits), to nearest even, in three stages. One that
+    is too large for the format comes out above all of its sizes."""
+    sizes = []
+    for n, (exponent, digits) in pipe.side_by_side(enumerate(numbers)):
+        exponent, digits = pipe.wire(f"r{n}_exponent", exponent), pipe.wire(f"r{n}_digits", digits)
+        pipe.cut()
+        exponent, room = pipe.now(exponent), (fmt.precision + 1).bit_length()
+        lack = Mux(exponent > 0, 0, saturated((1 - exponent)[:-1], room))
+        wide = pipe.wire(f"r{n}_moved", pipe.now(digits).shift_left(1 << room) >> lack)
+        binade = Mux(exponent > 0, saturated((exponent - 1)[:-1], fmt.exponent_bits), 0)
+        binade = pipe.wire(f"r{n}_binade", binade)
+        pipe.cut()
+        kept, rest = pipe.now(wide)[-fmt.precision :], pipe.now(wide)[: -fmt.precision]
+        up = rest[-1] & (rest[:-1].any() | kept[0])
+        # The hidden bit, and any carry out of the fraction, add themselves to the exponent.
+        size = pipe.now(binade).shift_left(fmt.fraction_bits) + kept + up
+        sizes.append(pipe.wire(f"r{n}_size", size[: fmt.width]))
+        pipe.cut()
+    return sizes
+
+
+def to_fp32(pipe: Pipeline, number: Value, exponent: Signal, spoilt: Signal) -> Signal:
+    """A signed ``number`` in FP32, cut towards zero, after ``TO_FP32_LATENCY`` cuts.
+
+    ``exponent`` is the biased one of its lowest bit. A result below the normal range is zero, and
+    one above it, or ``spoilt``, is NaN.
+    """
+    negative = pipe.wire("negative", number[-1])
+    size = ((number ^ negative.replicate(len(number))) + negative)[: len(number)]
+    digits, zeros = leading_digits(pipe, pipe.wire("size", size))
+    digits = pipe.wire("leading", digits)
+    biased = pipe.wire("biased", pipe.now(exponent) + (len(number) - 1) - zeros)
+    pipe.cut()
+    field, beyond = (pipe.now(biased)[part] for part in (slice(8), slice(8, None)))
+    vanishes = pipe.wire("vanishes", ~pipe.now(digits)[-1] | beyond[-1] | (pipe.now(biased) == 0))
+    overflows = pipe.wire("overflows", beyond.any() | field.all())
+    pipe.cut()
+    finite = Cat(pipe.now(digits)[:-1], pipe.now(biased)[: FP32.exponent_bits], pipe.now(negative))
+    is_nan = pipe.now(spoilt) | pipe.now(overflows) & ~pipe.now(vanishes)
+    bits = pipe.wire("fp32", Mux(is_nan, FP32.nan, Mux(pipe.now(vanishes), 0, finite)))
+    pipe.cut()
+    return pipe.now(bits)
 
 
 def divided(m: Module, name: str, value: Value, divisor: int) -> tuple[Value, Value]:

@@ -5,7 +5,7 @@ from amaranth.lib import data, wiring
 from amaranth.lib.memory import Memory
 from amaranth.lib.wiring import In, Out
 
-from kvloom.hw.attention.numbers import decode, larger, normalised, saturated, tree
+from kvloom.hw.attention.numbers import decode, larger, normalised, rounded, saturated, tree
 from kvloom.hw.fp.pipeline import Pipeline, delayed
 from kvloom.hw.interfaces import Strobe, strobe
 from kvloom.hw.logic import named
@@ -71,7 +71,7 @@ class Quantiser(wiring.Component):
             pipe.wire(f"x{n}_nan", x.special & x.digits[:-1].any()) for n, x in enumerate(numbers)
         ]
         rebias = element.bias - self.operand.bias
-        sizes = _rounded(pipe, fmt, [(x.exponent + rebias, x.digits) for x in numbers])
+        sizes = rounded(pipe, fmt, [(x.exponent + rebias, x.digits) for x in numbers])
         nan = (1 << element.bits - 1) - 1
         held = (Mux(pipe.now(size) >= nan, nan - 1, pipe.now(size)) for size in sizes)
         results = [
@@ -166,7 +166,7 @@ class Quantiser(wiring.Component):
         pipe.stage = start
         rebias = SCALE.bias - operand.bias - operand.fraction_bits - self.element.precision
         exponent = group["exponent"] + group["scale_high"] + rebias
-        (size,) = _rounded(pipe, SCALE, [(exponent, group["scale"])])
+        (size,) = rounded(pipe, SCALE, [(exponent, group["scale"])])
         finite = Mux(pipe.now(size) > SCALE.infinity, SCALE.infinity, pipe.now(size))
         scale = Mux(pipe.now(special), SCALE.nan, Mux(pipe.now(nothing), 0, finite))
         scale = pipe.wire("scale", scale)
@@ -195,25 +195,3 @@ def _entry(fraction: int, bits: int) -> dict[str, int]:
         "scale": scale >> lost | (scale & (1 << lost) - 1 != 0),
         "scale_high": high,
     }
-
-
-def _rounded(pipe: Pipeline, fmt: Format, numbers: list[tuple[Value, Value]]) -> list[Signal]:
-    """The sizes in ``fmt`` of (biased exponent, digits), to nearest even, in three stages. One that
-    is too large for the format comes out above all of its sizes."""
-    sizes = []
-    for n, (exponent, digits) in pipe.side_by_side(enumerate(numbers)):
-        exponent, digits = pipe.wire(f"r{n}_exponent", exponent), pipe.wire(f"r{n}_digits", digits)
-        pipe.cut()
-        exponent, room = pipe.now(exponent), (fmt.precision + 1).bit_length()
-        lack = Mux(exponent > 0, 0, saturated((1 - exponent)[:-1], room))
-        wide = pipe.wire(f"r{n}_moved", pipe.now(digits).shift_left(1 << room) >> lack)
-        binade = Mux(exponent > 0, saturated((exponent - 1)[:-1], fmt.exponent_bits), 0)
-        binade = pipe.wire(f"r{n}_binade", binade)
-        pipe.cut()
-        kept, rest = pipe.now(wide)[-fmt.precision :], pipe.now(wide)[: -fmt.precision]
-        up = rest[-1] & (rest[:-1].any() | kept[0])
-        # The hidden bit, and any carry out of the fraction, add themselves to the exponent.
-        size = pipe.now(binade).shift_left(fmt.fraction_bits) + kept + up
-        sizes.append(pipe.wire(f"r{n}_size", size[: fmt.width]))
-        pipe.cut()
-    return sizes

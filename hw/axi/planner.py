@@ -13,6 +13,7 @@ from kvloom.hw.layouts import fill, packed
 from kvloom.hw.logic import choose, following, named, one_hot
 from kvloom.hw.meshkv.flits import DESCRIPTOR_TAG, QUERY_TAG, TASK_WORDS, address_layout, chunk_tag
 from kvloom.hw.meshkv.takv import Takv, swap_signature
+from kvloom.hw.meshkv.tasks import in_block, task_ends
 from kvloom.spec.accelerator import AcceleratorParams
 from kvloom.spec.axi import bus_bytes
 from kvloom.spec.fabric import FlitKind
@@ -313,14 +314,9 @@ class Planner(wiring.Component):
         m.d.sync += total.eq(Mux(state == State.IDLE, 0, total ^ folded))
         return named(m, "data_is_right", total == op.data_check)
 
-    def _in_block(self, offset: Value) -> tuple[Value, Value]:
-        """A token's chunk, and the index of its first word there."""
-        bits = exact_log2(self.params.chunk_tokens)
-        return offset[bits:], offset[:bits] * self.params.token_words
-
     def _append_tag(self, m: Module) -> data.View:
         p, op, at = self.params, self.operation.payload, self._at
-        chunk, index = self._in_block(self._offset(at.offset))
+        chunk, index = in_block(p, at.offset)
         address = packed(
             m, "address", address_layout(p), at, chunk=chunk, layer=op.layer, owner=op.stream
         )
@@ -347,11 +343,7 @@ class Planner(wiring.Component):
             last_context=at.context, local=not p.moves_kv, whole=copies | p.whole_blocks,
             copy=copies,
         )  # fmt: skip
-        ends: dict[str, Value] = {}
-        for end, token, word in (("first", op.first, 0), ("last", op.last, p.token_words - 1)):
-            ends[f"{end}_chunk"], index = self._in_block(self._offset(token))
-            ends |= {f"{end}_segment": self._segment(token), f"{end}_index": index + word}
-        return first, packed(m, "task1", TASK_WORDS[1], **ends)
+        return first, packed(m, "task1", TASK_WORDS[1], **task_ends(p, op.first, op.last))
 
 
 def _counters(ranges: dict[str, int]) -> data.StructLayout:

@@ -1,16 +1,20 @@
 """The whole MeshKV accelerator."""
 
-from amaranth import Cat, Module, Signal
-from amaranth.lib import wiring
+from amaranth import Cat, Module, Mux, Signal, Value
+from amaranth.lib import stream, wiring
 from amaranth.lib.wiring import Out
 
 from kvloom.hw.hierarchy import Shared
 from kvloom.hw.interfaces import expose
+from kvloom.hw.matrix.matrix import Matrix
+from kvloom.hw.matrix.ports import WeightReads, weight_reads
 from kvloom.hw.meshkv.column import Column, HostPorts, host_ports
 from kvloom.hw.meshkv.flits import command_layouts
 from kvloom.hw.meshkv.swapper import Swapper, SwapPorts, swap_ports
 from kvloom.hw.meshkv.tile import MemoryPorts, Tile, memory_ports
 from kvloom.hw.noc.mesh import join_grid
+from kvloom.hw.vector.ports import ModelPorts, model_ports
+from kvloom.hw.vector.unit import VectorUnit
 from kvloom.spec.accelerator import AcceleratorParams
 
 
@@ -37,18 +41,29 @@ class Accelerator(wiring.Component):
             cycle, `accepted` says whether tile a has been the busier and the table has room.
         swap_commit: Once both blocks are copied, makes the accepted swap in every tile at once.
         busy: Some task or appended word is unfinished.
+        tileN_weights_read, tileN_weights_data: With `weights`: this tile's part of the matrices.
+            Answer each read with its words, in order, no sooner than the next cycle.
+        model_seat, model_run, model_running, model_fault, model_memory: With `weights`: those of
+            the vector unit. While it runs, the columns take no commands and give no results.
     """
 
     swap: SwapPorts
     busy: Signal
+    model: ModelPorts
 
     def __init__(self, params: AcceleratorParams) -> None:
         self.params, self.carried_layouts = params, command_layouts(params)
-        column, tile = wiring.Signature(host_ports(params)), wiring.Signature(memory_ports(params))
+        reads = {"weights": Out(weight_reads(params))} if params.has_weights else {}
+        model = {"model": Out(wiring.Signature(model_ports(params)))} if params.has_weights else {}
+        column, tile = (
+            wiring.Signature(host_ports(params)),
+            wiring.Signature(memory_ports(params) | reads),
+        )
         super().__init__(
             {f"column{x}": Out(column) for x in range(params.mesh.width)}
             | {f"tile{node}": Out(tile) for node in range(params.mesh.nodes)}
             | {"swap": Out(wiring.Signature(swap_ports(params))), "busy": Out(1)}
+            | model
         )
 
     def column(self, x: int) -> HostPorts:
@@ -57,19 +72,23 @@ class Accelerator(wiring.Component):
     def tile(self, node: int) -> MemoryPorts:
         return getattr(self, f"tile{node}")
 
+    def weights(self, node: int) -> WeightReads:
+        return getattr(self, f"tile{node}").weights
+
     def elaborate(self, platform: object) -> Module:
         m, p = Module(), self.params
         tiles = [Tile(p) for _ in range(p.mesh.nodes)]
         join_grid(m, p.mesh, tiles)
         for node, tile in enumerate(tiles):
             m.submodules[f"node{node}"] = Shared("tile", tile)
-            expose(m, self.tile(node), tile)
+            expose(m, self.tile(node), tile, only=memory_ports(p))
 
         columns = [Column(p) for _ in range(p.mesh.width)]
         for x, column in enumerate(columns):
             m.submodules[f"controller{x}"] = Shared("column", column)
-            expose(m, self.column(x), column)
-            wiring.connect(m, column.offer, tiles[x].command)
+            if not p.has_weights:
+                expose(m, self.column(x), column)
+                wiring.connect(m, column.offer, tiles[x].command)
             wiring.connect(m, tiles[x].arrival, column.arrival)
             m.d.comb += [
                 column.x.eq(x),
@@ -79,6 +98,9 @@ class Accelerator(wiring.Component):
             ]
         m.d.comb += self.busy.eq(Cat(column.busy for column in columns).any())
 
+        if p.has_weights:
+            self._add_matrices(m, tiles, columns)
+            self._add_vector_unit(m, tiles[0], columns)
         if p.swaps:
             m.submodules.swapper = swapper = Swapper(p)
             expose(m, self.swap, swapper)
@@ -86,3 +108,49 @@ class Accelerator(wiring.Component):
             for occupancy, tile in zip(swapper.occupancy, tiles, strict=True):
                 m.d.comb += occupancy.eq(tile.occupancy)
         return m
+
+    def _add_matrices(self, m: Module, tiles: list[Tile], columns: list[Column]) -> None:
+        """A tile's products enter its router as a controller's commands do, and after them."""
+        for node, tile in enumerate(tiles):
+            matrix = Matrix(self.params)
+            m.submodules[f"matrix{node}"] = Shared("matrix", matrix)
+            wiring.connect(m, tile.arrival, matrix.arrival)
+            expose(m, self.weights(node), matrix.weights)
+            m.d.comb += matrix.tile.eq(node)
+            if node < len(columns):
+                offer = columns[node].offer
+                _select(m, offer.valid, offer, matrix.product, tile.command)
+            else:
+                wiring.connect(m, matrix.product, tile.command)
+
+    def _add_vector_unit(self, m: Module, corner: Tile, columns: list[Column]) -> None:
+        unit = VectorUnit(self.params)
+        m.submodules.vector = Shared("vector", unit)
+        expose(m, self.model, unit)
+        wiring.connect(m, corner.arrival, unit.arrival)
+        m.d.comb += unit.mesh_busy.eq(self.busy)
+        m.d.comb += corner.root_has_room.eq(columns[0].has_room & unit.has_room)
+        for x, column in enumerate(columns):
+            own, host = unit.column(x), self.column(x)
+            _select(m, unit.running, own.command, host.command, column.command)
+            for taker, is_turn in ((own.result, unit.running), (host.result, ~unit.running)):
+                m.d.comb += taker.valid.eq(column.result.valid & is_turn)
+                m.d.comb += taker.payload.eq(column.result.payload)
+            m.d.comb += column.result.ready.eq(
+                Mux(unit.running, own.result.ready, host.result.ready)
+            )
+
+
+def _select(
+    m: Module,
+    takes_first: Value,
+    first: stream.Interface,
+    second: stream.Interface,
+    sink: stream.Interface,
+) -> None:
+    m.d.comb += [
+        sink.valid.eq(Mux(takes_first, first.valid, second.valid)),
+        sink.payload.eq(Mux(takes_first, first.payload, second.payload)),
+        first.ready.eq(sink.ready & takes_first),
+        second.ready.eq(sink.ready & ~takes_first),
+    ]

@@ -16,8 +16,8 @@ from kvloom.spec.accelerator import AcceleratorParams
 from kvloom.spec.fabric import MAX_SLOTS
 from kvloom.spec.fields import width_of
 
-_TICK_BITS = 16
-"""A tick is ``2**-_TICK_BITS`` of a cycle, so that a rate need not be a whole number of cycles."""
+TICK_BITS = 16
+"""A tick is ``2**-TICK_BITS`` of a cycle, so that a rate need not be a whole number of cycles."""
 ABSENT = 0
 
 
@@ -63,7 +63,7 @@ class Memories(NamedTuple):
 
 
 def new_memories(params: AcceleratorParams, frames: int) -> Memories:
-    interval = round(2**_TICK_BITS / params.word_rate)
+    interval = round(2**TICK_BITS / params.word_rate)
     ports = table(MemoryPort(latency=params.memory_latency, interval=interval), params.mesh.nodes)
     blocks = 1 << width_of(params.block_fields) if frames else 0
     storage = ints(frames * params.block_flits, words_for(params.word_bits))
@@ -72,7 +72,7 @@ def new_memories(params: AcceleratorParams, frames: int) -> Memories:
 
 def last_word_at(memories: Memories) -> int:
     """The cycle from which the rate allows the word after the latest."""
-    return int(column(memories.ports, MemoryPort.next_tick).max()) >> _TICK_BITS
+    return int(column(memories.ports, MemoryPort.next_tick).max()) >> TICK_BITS
 
 
 @kernel
@@ -87,7 +87,7 @@ def _row_of(memories: Memories, setup: Setup, node: int, address: int, index: in
 def has_word(port: MemoryPort, now: int) -> bool:
     """The tile's input ``memory_data.valid``."""
     is_due = port.asked != port.served and now >= port.due[port.served % MAX_SLOTS]
-    return is_due and now << _TICK_BITS >= port.next_tick and port.may_answer
+    return is_due and now << TICK_BITS >= port.next_tick and port.may_answer
 
 
 @fragment
@@ -101,7 +101,7 @@ def next_word(memories: Memories, setup: Setup, node: int, out: Ints) -> None:
 @fragment
 def word_given(port: MemoryPort, setup: Setup, now: int) -> None:
     """A port that has stood idle saves up less than a cycle."""
-    port.next_tick = max(port.next_tick, (now - 1 << _TICK_BITS) + 1) + port.interval
+    port.next_tick = max(port.next_tick, (now - 1 << TICK_BITS) + 1) + port.interval
     port.index += 1
     if port.index == setup.chunk_size:
         port.index = 0

@@ -10,7 +10,6 @@ from kvloom.model.meshkv.session import Session
 from kvloom.model.noc.mesh import flits_injected, flits_sent
 from kvloom.model.records import Ints
 from kvloom.spec.accelerator import AcceleratorParams
-from kvloom.spec.fabric import KIND_NAMES
 from kvloom.spec.noc import EAST, LOCAL, NORTH, SOUTH, WEST
 from kvloom.spec.params import Size
 
@@ -50,7 +49,7 @@ def read_counts(session: Session) -> Counts:
     m = session.machine
     return Counts(
         cycles=session.now,
-        sent=flits_sent(m.net)[: len(KIND_NAMES)],
+        sent=flits_sent(m.net),
         injected=flits_injected(m.net),
         read=np.array([tile.window.refilled + tile.pad.reader.window.refilled for tile in m.tiles]),
         multiplied=np.array([tile.pad.multiplied for tile in m.tiles]),

@@ -68,6 +68,10 @@ class Session:
         """About when a flit last moved, or a memory last gave a word."""
         return max(int(self.machine.net.state.moved_at), last_word_at(self.machine.memories))
 
+    def run_until(self, end: int) -> bool:
+        """Take at least one cycle. Stop at cycle ``end``, or return True once it settles."""
+        return run_until(self.machine, end)
+
     def loads(self) -> Ints:
         """How full each tile's links have been since the last proposal of a swap."""
         return all_loads(self.machine.swapper)
@@ -160,6 +164,6 @@ class Session:
                 next(script)
             except StopIteration as end:
                 return end.value
-            while not run_until(self.machine, self.now + SLICE_CYCLES):
+            while not self.run_until(self.now + SLICE_CYCLES):
                 if self.now - self.activity > SLICE_CYCLES // 2:
                     raise RuntimeError(f"the twin has stood still since cycle {self.activity}")

@@ -11,7 +11,6 @@ from typing import Any
 
 import numpy as np
 
-from kvloom.model.meshkv.accelerator import run_until
 from kvloom.model.meshkv.host_ports import HostPort
 from kvloom.model.meshkv.machine import Machine
 from kvloom.model.meshkv.memory import MemoryPort
@@ -58,15 +57,26 @@ class MachineBench(Bench):
             self.reset_states = tuple(self.tile_states(new_tile(params, 0)))
 
     def reset(self) -> None:
-        p = self.params
-        self.session = session = Session(p, payloads=True)
+        self.session = session = self.new_session()
         self.node = int(self.rng.choice(np.union1d(session.host.tiles, session.host.homes)))
         self.tile = session.machine.tiles[self.node]
         episodes = Episodes(session, int(self.rng.integers(1 << 62)), self.node, self.counts)
-        self.script = self.job(session) if self.job else episodes.run(lambda: self.offering)
+        self.script = self.job(session) if self.job else self.play(episodes)
         self.finished = False
         vars(self).pop("directed", None)
         self._go_on()
+
+    def new_session(self) -> Session:
+        return Session(self.params, payloads=True)
+
+    def play(self, episodes: Episodes) -> Script[None]:
+        return episodes.run(lambda: self.offering)
+
+    def chances(self) -> list[tuple[np.ndarray, tuple[float, ...]]]:
+        """The inputs that stall the core, each with the chances from which its spells draw."""
+        m = self.session.machine
+        fields = [(column(m.memories.ports, f), c) for f, c in _MEMORY_CHANCES.items()]
+        return fields + [(column(m.hosts.ports, f), c) for f, c in _HOST_CHANCES.items()]
 
     @cached_property
     def directed(self) -> Machine:
@@ -92,13 +102,11 @@ class MachineBench(Bench):
             self.finished, self.result = True, end.value
 
     def _stall(self, now: int) -> None:
-        m, rng = self.session.machine, self.rng
+        rng = self.rng
         if now % SPELL_CYCLES == 0:
-            fields = [(column(m.memories.ports, f), c) for f, c in _MEMORY_CHANCES.items()]
-            fields += [(column(m.hosts.ports, f), c) for f, c in _HOST_CHANCES.items()]
             self.spells = [
                 (field, rng.random((SPELL_CYCLES, len(field))) < rng.choice(chances, len(field)))
-                for field, chances in fields
+                for field, chances in self.chances()
             ]
         for field, values in self.spells:
             field[:] = values[now % SPELL_CYCLES]
@@ -109,7 +117,7 @@ class MachineBench(Bench):
         self.show(self.session.machine, now)
         if self.cover_goals:
             self.cover_tile(self.tile, now)
-        settled = run_until(self.session.machine, now + 1)
+        settled = self.session.run_until(now + 1)
         self.progress += self.session.activity > now
         if settled and not self.finished:
             self._go_on()

@@ -1,5 +1,6 @@
 """The bench of ``meshkv``: every port and every link of the whole accelerator."""
 
+from collections.abc import Sequence
 from typing import Any
 
 from kvloom.model.meshkv.accelerator import run_until
@@ -26,19 +27,33 @@ from kvloom.sim.frame import Frame, Wire
 from kvloom.spec.accelerator import AcceleratorParams
 
 
+def tile_prefixes(params: AcceleratorParams) -> dict[str, str]:
+    return {f"tile{node}_": tile_name(params.mesh, node) for node in range(params.mesh.nodes)}
+
+
 class MeshkvBench(MachineBench):
-    def __init__(self, params: AcceleratorParams, seed: int, job: Job | None = None) -> None:
+    """``more`` are further inputs and outputs, for a core with weights."""
+
+    def __init__(
+        self,
+        params: AcceleratorParams,
+        seed: int,
+        job: Job | None = None,
+        more: tuple[Sequence[Wire], Sequence[Wire]] = ((), ()),
+    ) -> None:
         super().__init__(params, seed, job)
         width, nodes = params.mesh.width, params.mesh.nodes
-        tiles = {f"tile{node}_": tile_name(params.mesh, node) for node in range(nodes)}
+        tiles = tile_prefixes(params)
         from_memory, to_memory = memory_wires(params, tiles)
         from_host, to_host = host_wires(params)
         swap = [*swap_wires(params, "swap_propose"), Wire("swap_commit")]
         status = [Wire("swap_accepted"), Wire("busy")]
         self.links = LinkProbes(params.mesh_params, "node")
-        self.inputs = Frame(from_memory + from_host + swap)
+        self.inputs = Frame([*from_memory, *from_host, *swap, *more[0]])
         self.bytes = byte_wires(params, tiles)
-        self.outputs = Frame(to_memory + to_host + self.bytes + status + self.links.wires)
+        self.outputs = Frame(
+            [*to_memory, *to_host, *self.bytes, *status, *more[1], *self.links.wires]
+        )
         self.links.attach(self.outputs)
         self.from_memory = split_rows(FromMemory, rows(self.inputs, from_memory, nodes))
         self.to_memory = split_rows(ToMemory, rows(self.outputs, to_memory, nodes))
@@ -68,7 +83,10 @@ class MeshkvBench(MachineBench):
         new = swap.proposal
         swap.propose, new.block_a, new.tile_a, new.block_b, new.tile_b, swap.commit = self.swap
         self.show(m, now := int(m.net.state.now))
-        run_until(m, now + 1)
+        self.step_directed(now)
+
+    def step_directed(self, now: int) -> None:
+        run_until(self.directed, now + 1)
 
     def show(self, m: Machine, now: int) -> None:
         self.links.show(m.net)

@@ -64,7 +64,7 @@ class PadBench(MachineBench):
             out["copy_word"] = from_words(self.word)
 
     def show(self, m: Machine, now: int) -> None:
-        inputs, to_tile = self.inputs, tile_inputs(m, self.node)
+        inputs, to_tile = self.inputs, tile_inputs(m, None, self.node)
         inputs["tile"] = self.node
         self.wires.show_arrival(m, self.node, inputs)
         moved = m.swapper.table

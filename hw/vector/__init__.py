@@ -1,0 +1,1 @@
+"""The vector unit: it runs a model's program, and does all but matrices and attention."""

@@ -1,0 +1,1 @@
+"""The golden twin of ``hw.vector``, the unit that runs a model's program."""

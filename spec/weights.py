@@ -1,0 +1,28 @@
+"""The parameters that turn an attention core into one that runs a whole model."""
+
+from kvloom.spec.elements import WeightFormatName
+from kvloom.spec.params import Count, Params, param
+
+MAX_SEATS = 8
+MAX_COLUMNS = 1 << 16
+"""The longest vector that a matrix can be multiplied by."""
+
+
+class WeightParams(Params):
+    weights: WeightFormatName = param(
+        "none", "how the model's matrices are stored; none builds a core for attention alone"
+    )
+    hidden: Count = param(1024, "with weights: the widest residual stream", ge=1, le=MAX_COLUMNS)
+    mlp: Count = param(4096, "with weights: the widest MLP", ge=1, le=MAX_COLUMNS)
+    seats: int = param(
+        1, "with weights: streams or prompt tokens that share one read of the weights",
+        ge=1, le=MAX_SEATS,
+    )  # fmt: skip
+
+    @property
+    def has_weights(self) -> bool:
+        return self.weights != "none"
+
+
+WEIGHT_SHAPE = ("hidden", "mlp")
+"""The parameters that a model fills in, besides those of its attention."""
