@@ -131,10 +131,9 @@ class AcceleratorParams(WeightParams, TakvParams, AttentionParams):
         return self
 
     def _check_weights(self) -> None:
-        if not is_power_of_two(self.payload_bits):
-            raise ValueError(
-                f"weights need payload_bits of 64, 128, 256 or 512; it is {self.payload_bits}"
-            )
+        for name in ("payload_bits", "memory_bits"):
+            if not is_power_of_two(bits := getattr(self, name)):
+                raise ValueError(f"weights need {name} of 64, 128, 256 or 512; it is {bits}")
         for name in ("swaps", "whole_blocks", "shared_prefix"):
             if getattr(self, name):
                 raise ValueError(f"a core with weights has no {name}; leave one of the two out")

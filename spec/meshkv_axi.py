@@ -21,7 +21,18 @@ from kvloom.spec.axi import (
     memory_constants,
 )
 from kvloom.spec.fields import Fields, width_of
-from kvloom.spec.operations import FAULTS, KINDS, LIST_BURST, OPERATION, most_heads, scales
+from kvloom.spec.image import most_model_pages
+from kvloom.spec.matrix import BURST_WORDS, matrix_shape
+from kvloom.spec.operations import (
+    FAULTS,
+    KINDS,
+    LIST_BURST,
+    MODEL_FAULTS,
+    OPERATION,
+    most_heads,
+    scales,
+)
+from kvloom.spec.vector import OPEN_READS, READ_WORDS
 
 FORMAT_VERSION = 2
 RESULT_HEADER: Fields = (("slot", 16), ("column", 8))
@@ -38,6 +49,20 @@ _ACTIONS = [
     Flag("reset", "drop all work and all swaps, and clear the flags; the cache and settings stay"),
     Flag("acknowledge", "clear `done`"),
 ]
+_MODEL_ACTIONS = [
+    Flag("seat", "put the token in the `seat_` registers in its seat, unless a run is under way"),
+    Flag("run", "carry out the model's program; `done` is set when its results are in memory"),
+]
+_MODEL_SETTINGS = {
+    "model_pages": "the model lies in so many 4 KiB pages just below each share",
+    "run_instructions": "a run carries out the program's first so many instructions",
+    "run_steps": "and does that so many times, each with the tokens that the last one picked",
+    "run_last_seat": "for the seats from 0 to this",
+    "seat_number": "the seat to fill",
+    "seat_stream": "the stream that its token belongs to",
+    "seat_position": "the token's position there, from 0",
+    "seat_token": "the token's number in the vocabulary",
+}
 _STATES = [
     Flag("busy", "an operation, a result or a write to memory is unfinished"),
     READ_ERROR,
@@ -70,8 +95,10 @@ def buffer_bytes(params: AcceleratorParams) -> int:
 
 
 def memory_bytes(params: AcceleratorParams) -> int:
-    """With this much, the C driver has frames for every stream's longest context."""
-    share = paging.tile_pages(params) * PAGE_BYTES + 2 * buffer_bytes(params)
+    """With this much, the C driver has frames for every stream's longest context, and room for
+    the largest model."""
+    pages = paging.tile_pages(params) + most_model_pages(params)
+    share = pages * PAGE_BYTES + 2 * buffer_bytes(params)
     return len(paging.holders(params)) * share
 
 
@@ -104,8 +131,9 @@ def _swap_registers() -> list[Register]:
 def meshkv_view(params: AcceleratorParams) -> HostView:
     p, checksum = params, checksum_of(params, AcceleratorParams)
     pages, frames = paging.tile_pages(p), paging.most_frames(p)
+    actions = _ACTIONS + _MODEL_ACTIONS * p.has_weights
     registers = (
-        *first_registers(b"KVMK", checksum, _ACTIONS, _STATES, FORMAT_VERSION),
+        *first_registers(b"KVMK", checksum, actions, _STATES, FORMAT_VERSION),
         Register("fault", 0x14, "report", "why the core has stopped, or 0"),
         Register("interrupts", 0x18, "setting", "when `irq` is high", flags=_INTERRUPTS),
         Register(
@@ -162,4 +190,25 @@ def meshkv_view(params: AcceleratorParams) -> HostView:
         "m_axi_tile": Traffic(most_reads(p), MAX_WRITES, chunk_bursts(p)[0]),
         "m_axi_list": Traffic(1, MAX_WRITES, max(LIST_BURST, p.result_flits)),
     }
-    return HostView(registers, layouts, constants, traffic, {"kind": KINDS, "fault": FAULTS})
+    view = HostView(registers, layouts, constants, traffic, {"kind": KINDS, "fault": FAULTS})
+    return _with_model(view, p) if p.has_weights else view
+
+
+def _with_model(view: HostView, p: AcceleratorParams) -> HostView:
+    settings = (
+        Register(name, 0xC0 + 4 * i, "setting", meaning)
+        for i, (name, meaning) in enumerate(_MODEL_SETTINGS.items())
+    )
+    reads, writes, beats = view.traffic["m_axi_tile"]
+    bursts = matrix_shape(p).most_awaited // BURST_WORDS + 1
+    traffic = {
+        "m_axi_tile": Traffic(max(reads, bursts), writes, max(beats, BURST_WORDS)),
+        "m_axi_model": Traffic(OPEN_READS, MAX_WRITES, READ_WORDS),
+    }
+    return HostView(
+        (*view.registers, *settings),
+        view.layouts,
+        view.constants | {"seats": p.seats},
+        view.traffic | traffic,
+        view.codes | {"fault": FAULTS | MODEL_FAULTS},
+    )

@@ -75,6 +75,7 @@ class Fault(IntEnum):
     LIST = 15
     UNMAPPED = 16
     START = 17
+    PROGRAM = 18
 
 
 FAULTS = {
@@ -95,6 +96,10 @@ FAULTS = {
     Fault.LIST: "memory answered a read of the list with an error",
     Fault.UNMAPPED: "a token lies in a block that has no frame",
     Fault.START: "a list was started while the core was busy",
+}
+MODEL_FAULTS = {
+    Fault.START: "a list or a run was started while the core was busy",
+    Fault.PROGRAM: "an instruction has failed its check, or written beyond `model_pages`",
 }
 
 DROPPED_SCALE_BITS = FP32.precision - FACTOR_BITS

@@ -2,7 +2,8 @@
 
 from kvloom.spec.accelerator import AcceleratorParams
 from kvloom.spec.fields import Fields, bits_for
-from kvloom.spec.vector import ADDRESS_BITS, COUNT_BITS, READ_WORDS, TOKEN_BITS
+from kvloom.spec.vector import ADDRESS_BITS, COUNT_BITS, READ_WORDS
+from kvloom.spec.weights import TOKEN_BITS
 
 
 def position_bits(params: AcceleratorParams) -> int:

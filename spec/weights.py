@@ -4,6 +4,7 @@ from kvloom.spec.elements import WeightFormatName
 from kvloom.spec.params import Count, Params, param
 
 MAX_SEATS = 8
+TOKEN_BITS = 20
 MAX_COLUMNS = 1 << 16
 """The longest vector that a matrix can be multiplied by."""
 
@@ -14,6 +15,7 @@ class WeightParams(Params):
     )
     hidden: Count = param(1024, "with weights: the widest residual stream", ge=1, le=MAX_COLUMNS)
     mlp: Count = param(4096, "with weights: the widest MLP", ge=1, le=MAX_COLUMNS)
+    vocabulary: Count = param(32000, "with weights: the most tokens", ge=1, le=1 << TOKEN_BITS)
     seats: int = param(
         1, "with weights: streams or prompt tokens that share one read of the weights",
         ge=1, le=MAX_SEATS,
@@ -24,5 +26,5 @@ class WeightParams(Params):
         return self.weights != "none"
 
 
-WEIGHT_SHAPE = ("hidden", "mlp")
+WEIGHT_SHAPE = ("hidden", "mlp", "vocabulary")
 """The parameters that a model fills in, besides those of its attention."""

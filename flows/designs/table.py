@@ -210,7 +210,11 @@ _ROWS: tuple[Design[Any], ...] = (
         Lazy("sim.benches.papi_scheduler:SchedulerBench"),
     ),
 )
-_AXI_BENCHES = {"fabric": "fabric:Fabric", "meshkv": "meshkv:Meshkv", "pim-channel": "pim:Pim"}
+_AXI_BENCHES = {
+    "fabric": "fabric:FabricAxiBench",
+    "meshkv": "engine:meshkv_axi_bench",
+    "pim-channel": "pim:PimAxiBench",
+}
 
 
 def _behind_axi(core: Design[Any]) -> Design[Any]:
@@ -218,7 +222,7 @@ def _behind_axi(core: Design[Any]) -> Design[Any]:
         core,
         name=f"{core.name}-axi",
         summary=f"{core.name} behind AXI",
-        bench=Lazy(f"sim.benches.axi.{_AXI_BENCHES[core.name]}AxiBench"),
+        bench=Lazy(f"sim.benches.axi.{_AXI_BENCHES[core.name]}"),
         cycles=40_000 if core.name == "meshkv" else 12_000,
         proofs=(),
         axi=None,

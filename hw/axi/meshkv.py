@@ -1,5 +1,8 @@
 """``meshkv`` behind AXI."""
 
+from functools import reduce
+from operator import or_
+
 from amaranth import Cat, Module, Mux, ResetInserter, ResetSignal, Signal, Value
 from amaranth.lib import wiring
 from amaranth.lib.wiring import In, Out
@@ -10,6 +13,7 @@ from kvloom.hw.axi.decoder import Decoder
 from kvloom.hw.axi.dispatch import Dispatch
 from kvloom.hw.axi.intake import Intake
 from kvloom.hw.axi.memory import memory_bus
+from kvloom.hw.axi.model_buses import add_model_ports
 from kvloom.hw.axi.planner import Planner
 from kvloom.hw.axi.registers import Registers
 from kvloom.hw.axi.results import Results
@@ -23,6 +27,8 @@ from kvloom.spec.accelerator import AcceleratorParams
 from kvloom.spec.axi import bus_bytes
 from kvloom.spec.meshkv_axi import meshkv_view
 from kvloom.spec.paging import holders, most_frames
+
+_PORT_FLAGS = ("reading", "writing", "read_error", "write_error", "unmapped")
 
 
 class MeshkvAxi(AxiTop[Accelerator]):
@@ -40,12 +46,16 @@ class MeshkvAxi(AxiTop[Accelerator]):
             be taken. A round's head number `n` has `slot * MESH_WIDTH + column = n`.
         m_axi_tileN: Reads and writes tile N's share of the cache, and nothing else. The shares
             start at `base`, and lie `tile_pages` apart.
+        m_axi_model: Only with weights. After `run`, reads the model's program and tables, and
+            writes its results. The model lies in the `model_pages` below each share, and
+            m_axi_tileN then reads the weights there too.
         irq: A level, which the register `interrupts` selects.
     """
 
     m_axi_list: Axi
     s_axis_command: AxiStream
     m_axis_result: AxiStream
+    m_axi_model: Axi
     irq: Signal
 
     def __init__(self, params: AcceleratorParams, module: str) -> None:
@@ -56,6 +66,7 @@ class MeshkvAxi(AxiTop[Accelerator]):
             "m_axis_result": Out(axi_stream(beat, last=True)),
             "m_axi_list": Out(axi(beat)),
             **{f"m_axi_tile{node}": Out(memory) for node in range(params.mesh.nodes)},
+            **({"m_axi_model": Out(axi(beat))} if params.has_weights else {}),
             "irq": Out(1),
         }
         super().__init__(meshkv_view(params), Accelerator(params), module, buses)
@@ -77,31 +88,50 @@ class MeshkvAxi(AxiTop[Accelerator]):
         )
         intake, decoder, planner = self._plan(m, registers, supervisor, frames)
         dispatch = self._dispatch(m, registers, planner, resetting)
-        ports = self._cache(m, registers, planner, frames, resetting)
+        pages = self._share_pages(m, registers)
+        ports = self._cache(m, registers, planner, pages, frames, resetting)
         results = self._results(m, registers, supervisor, planner)
         self._swaps(m, registers, planner)
-
-        def any_port(name: str) -> Value:
-            """From all over the chip, so it is registered."""
-            gathered = Signal(name=f"any_{name}")
-            m.d.sync += gathered.eq(Cat(getattr(port, name) for port in ports).any())
-            return gathered
-
-        owed, working = Signal(range(p.most_results + 1)), Signal()
-        count_up_or_down(m, owed, planner.head_sent, results.finished)
-        with m.If(resetting):
-            m.d.sync += owed.eq(0)
-        m.d.sync += working.eq(self.core.busy | dispatch.busy | (owed != 0) | results.writing)
-        writing = any_port("writing")
+        flags = {name: [getattr(port, name) for port in ports] for name in _PORT_FLAGS}
         moves = [
             fires(intake.beats),
             results.finished,
             *(fires(port.memory.read) for port in ports),
         ]
+        owed, working = Signal(range(p.most_results + 1)), Signal()
+        works = self.core.busy | dispatch.busy | (owed != 0) | results.writing
+        buses, starts = [port.bus for port in ports], []
+        if p.has_weights:
+            weights, model = add_model_ports(m, self.core, registers, supervisor, pages)
+            expose(m, self.m_axi_model, model.bus)
+            for bus, port in zip(buses, weights, strict=True):
+                wiring.connect(m, bus, port.cache)
+            buses, starts = [port.bus for port in weights], [supervisor.run]
+            flags["reading"] += [*(port.reading for port in weights), model.busy]
+            flags["read_error"] += (port.read_error for port in (*weights, model))
+            flags["write_error"].append(model.write_error)
+            moves += [*(fires(port.weights.read) for port in weights), fires(model.memory.read)]
+            works |= supervisor.run | self.core.model.running | model.busy
+        for node, bus in enumerate(buses):
+            expose(m, getattr(self, f"m_axi_tile{node}"), bus)
+
+        def any_port(name: str) -> Value:
+            """From all over the chip, so it is registered."""
+            gathered = Signal(name=f"any_{name}")
+            m.d.sync += gathered.eq(Cat(flags[name]).any())
+            return gathered
+
+        count_up_or_down(m, owed, planner.head_sent, results.finished)
+        with m.If(resetting):
+            m.d.sync += owed.eq(0)
+        m.d.sync += working.eq(works)
+        writing = any_port("writing")
         m.d.sync += supervisor.moved.eq(Cat(moves).any())
         m.d.comb += [
             planner.quiet.eq(~working & ~writing),
-            supervisor.active.eq(~planner.quiet | ~intake.empty | ~decoder.at_rest),
+            supervisor.active.eq(
+                reduce(or_, starts, ~planner.quiet | ~intake.empty | ~decoder.at_rest)
+            ),
             supervisor.settled.eq(
                 ~any_port("reading") & ~writing & ~results.writing & intake.empty
             ),
@@ -171,18 +201,27 @@ class MeshkvAxi(AxiTop[Accelerator]):
             m.d.comb += registers["commands"][x].eq(fires(command) & ~resetting)
         return dispatch
 
-    def _cache(
-        self, m: Module, registers: Registers, planner: Planner, frames: Signal, resetting: Signal
-    ) -> list[CachePort]:
-        p, shares = self.params, holders(self.params)
+    def _share_pages(self, m: Module, registers: Registers) -> list[Signal]:
+        shares = holders(self.params)
         pages = [Signal(PAGE_NUMBER_BITS, name=f"share{n}") for n in range(len(shares))]
         m.d.sync += pages[0].eq(registers.page("base"))
         for n in range(1, len(shares)):  # A tree, which settles sooner than any operation needs it.
             m.d.sync += pages[n].eq(pages[n & n - 1] + registers["tile_pages"] * (n & -n))
+        return pages
+
+    def _cache(
+        self,
+        m: Module,
+        registers: Registers,
+        planner: Planner,
+        pages: list[Signal],
+        frames: Signal,
+        resetting: Signal,
+    ) -> list[CachePort]:
+        p, shares = self.params, holders(self.params)
         ports = [CachePort(p) for _ in range(p.mesh.nodes)]
         for node, port in enumerate(ports):
             m.submodules[f"memory{node}"] = Shared("meshkv_axi_memory", port)
-            expose(m, getattr(self, f"m_axi_tile{node}"), port.bus)
             wiring.connect(m, self.core.tile(node).memory, port.memory)
             m.d.comb += [
                 port.page.eq(pages[shares.index(node) if node in shares else 0]),

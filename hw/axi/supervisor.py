@@ -1,6 +1,6 @@
 """Starting lists, noticing faults, and getting the core back."""
 
-from amaranth import Cat, Module, Mux, Signal
+from amaranth import Cat, Module, Mux, Signal, Value
 from amaranth.lib import data, wiring
 from amaranth.lib.wiring import In, Out
 
@@ -23,6 +23,7 @@ class Supervisor(wiring.Component):
         ended: An END has been reached.
         active, moved: Work is unfinished; and some of it has moved.
         start, listing: A list begins; and is under way.
+        run, bad_program: With weights: a run begins; and its program is at fault.
         halted: Operations are thrown away, after a fault or during a reset.
     """
 
@@ -46,6 +47,8 @@ class Supervisor(wiring.Component):
     fault: Signal
     start: Signal
     listing: Signal
+    run: Signal
+    bad_program: Signal
     halted: Signal
     irq: Signal
 
@@ -54,6 +57,7 @@ class Supervisor(wiring.Component):
             *("list_error", "unmapped", "read_error", "write_error", "starved", "exhausted"),
             *("ended", "active", "moved", "settled", "swap_accepted", "result_waiting"),
         )
+        self.has_runs = Fault.PROGRAM in view.codes["fault"]
         super().__init__(
             {
                 "control": In(flags_of(view["control"])),
@@ -64,6 +68,7 @@ class Supervisor(wiring.Component):
                 **dict.fromkeys(events, In(1)),
                 "fault": Out(FAULT),
                 **dict.fromkeys(("start", "listing", "halted", "irq"), Out(1)),
+                **({"run": Out(1), "bad_program": In(1)} if self.has_runs else {}),
             }
         )
 
@@ -71,12 +76,17 @@ class Supervisor(wiring.Component):
         m, control, status = Module(), self.control, self.status
         may_start = named(m, "may_start", ~status.busy & ~self.active & ~self.halted)
         completes = named(m, "completes", self.ended & (self.exhausted | ~self.listing))
+        asked, finishes, faults = control.start, completes, []
+        if self.has_runs:
+            asked = named(m, "asked", control.start | control.run)
+            finishes = named(m, "finishes", completes | self._follow_run(m, may_start))
+            faults = [(Fault.PROGRAM, self.bad_program)]
         m.d.comb += self.halted.eq(status.bad_command | status.resetting)
         m.d.sync += [
             self.start.eq(control.start & may_start),
             self.listing.eq(control.start & may_start | self.listing & ~completes),
-            status.busy.eq(self.active | self.listing | control.start),
-            status.done.eq(completes | status.done & ~control.start & ~control.acknowledge),
+            status.busy.eq(self.active | self.listing | asked),
+            status.done.eq(finishes | status.done & ~asked & ~control.acknowledge),
             status.swap_accepted.eq(self.swap_accepted),
             status.result_waiting.eq(self.result_waiting),
         ]
@@ -87,7 +97,8 @@ class Supervisor(wiring.Component):
         cut_off = self.listing & ~self.start & self.starved & self.exhausted & ~self.ended
         found = Signal(FAULT)
         for fault, applies in (
-            (Fault.START, control.start & ~may_start),
+            *faults,
+            (Fault.START, asked & ~may_start),
             (Fault.UNMAPPED, self.unmapped),
             (Fault.CUT_OFF, cut_off),
             (Fault.LIST, self.list_error),
@@ -111,6 +122,13 @@ class Supervisor(wiring.Component):
         wanted = self.interrupts
         m.d.sync += self.irq.eq(wanted.done & status.done | wanted.error & failed)
         return m
+
+    def _follow_run(self, m: Module, may_start: Value) -> Value:
+        """Returns whether it ends. `active` covers it from the cycle of `run` on."""
+        awaited = Signal(name="run_is_awaited")
+        m.d.sync += self.run.eq(self.control.run & ~self.control.start & may_start)
+        m.d.sync += awaited.eq((self.run | awaited & self.active) & ~self.halted)
+        return awaited & ~self.active
 
     def _watch(self, m: Module) -> Signal:
         """High for a cycle when the core has been busy and still for ``watchdog`` cycles."""

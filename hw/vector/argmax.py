@@ -13,7 +13,8 @@ from kvloom.hw.logic import choose, named
 from kvloom.hw.vector.ports import results_signature
 from kvloom.spec.fields import bits_for
 from kvloom.spec.fp import FP32
-from kvloom.spec.vector import PICKED, TOKEN_BITS, VectorShape
+from kvloom.spec.vector import PICKED, VectorShape
+from kvloom.spec.weights import TOKEN_BITS
 
 
 class Argmax(wiring.Component):

@@ -11,8 +11,9 @@ from kvloom.hw.logic import choose
 from kvloom.hw.vector.ports import INSTRUCTION, model_ports
 from kvloom.spec.accelerator import AcceleratorParams
 from kvloom.spec.fields import bits_for
-from kvloom.spec.vector import COUNT_BITS, SETUP_CYCLES, TOKEN_BITS, Index, vector_shape
+from kvloom.spec.vector import COUNT_BITS, SETUP_CYCLES, Index, vector_shape
 from kvloom.spec.vector_ports import place_fields, position_bits, seat_fields
+from kvloom.spec.weights import TOKEN_BITS
 
 
 def seated_layout(params: AcceleratorParams) -> data.StructLayout:

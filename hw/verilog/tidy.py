@@ -1,6 +1,7 @@
 """Yosys's Verilog, rewritten for people and for every simulator. Nothing here changes the logic."""
 
 import re
+import textwrap
 from collections import Counter
 from collections.abc import Mapping, Sequence
 
@@ -18,6 +19,7 @@ _REGISTER = re.compile(r"  always @\(posedge clk\)\n    (\w+) <= (\w+);")
 _LONE_ASSIGNMENT = re.compile(
     rf"^( +)(if \(.*\)) begin\n +({OPERAND} <?= .*;)\n\1end$", re.MULTILINE
 )
+_FILL_WORDS = 256
 
 
 def tidy(text: str, modules: Mapping[str, str], port_order: Sequence[str], comment: str) -> str:
@@ -110,18 +112,36 @@ def _initialise_memories(body: Body) -> None:
     for index, statement in enumerate(body.statements):
         words = re.findall(r"^    (\w+)\[\d+\] = (.*);$", statement, re.MULTILINE)
         if statement.startswith("  initial begin") and len(set(words)) == 1:
-            (memory, value), at = words[0], unique("index", set(body.nets))
-            body.statements[index] = (
-                f"  initial begin : {unique(f'{memory}_fill', set(body.nets))}\n"
-                f"    integer {at};\n"
-                f"    for ({at} = 0; {at} < {len(words)}; {at} = {at} + 1)\n"
-                f"      {memory}[{at}] = {value};\n"
-                "  end"
-            )
+            body.statements[index] = _fill(*words[0], len(words), set(body.nets))
         for register, memory in re.findall(r"(\w+) <= (\w+)\[", statement):
             net = body.nets[register]
             if body.nets[memory].depth and net.initial is None:
                 net.initial = f"{net.width}'h0"
+
+
+def _fill(memory: str, value: str, depth: int, taken: set[str]) -> str:
+    """A deep memory is filled in parts, as Yosys's time grows with the square of a loop's count."""
+    at, part, label = (
+        unique(name, taken) for name in ("index", f"{memory}_part", f"{memory}_fill")
+    )
+
+    def loop(label: str, first: object, condition: str) -> str:
+        return (
+            f"  initial begin : {label}\n"
+            f"    integer {at};\n"
+            f"    for ({at} = {first}; {condition}; {at} = {at} + 1)\n"
+            f"      {memory}[{at}] = {value};\n"
+            "  end"
+        )
+
+    if depth <= 4 * _FILL_WORDS:
+        return loop(label, 0, f"{at} < {depth}")
+    inner = loop("words", part, f"{at} < {part} + {_FILL_WORDS} && {at} < {depth}")
+    return (
+        f"  genvar {part};\n  generate\n"
+        f"    for ({part} = 0; {part} < {depth}; {part} = {part} + {_FILL_WORDS}) begin : {label}\n"
+        f"{textwrap.indent(inner, '    ')}\n    end\n  endgenerate"
+    )
 
 
 def _fold_processes(body: Body) -> None:

@@ -6,6 +6,7 @@ from kvloom.model.axi.cache_port import CachePort
 from kvloom.model.axi.decoder import Decoder, Limits
 from kvloom.model.axi.dispatch import Dispatch
 from kvloom.model.axi.intake import Intake
+from kvloom.model.axi.model_ports import ModelPort, WeightPort
 from kvloom.model.axi.pager import BlockTable
 from kvloom.model.axi.pins import Core, Pins
 from kvloom.model.axi.planner import Moves, Planner
@@ -19,6 +20,7 @@ from kvloom.spec.fields import bits_for, width_of
 from kvloom.spec.meshkv_axi import meshkv_view
 from kvloom.spec.operations import COUNT_BITS
 from kvloom.spec.paging import holders, most_frames
+from kvloom.spec.vector_ports import run_fields, seat_fields
 
 _PORT_FLAGS = ("reading", "writing", "read_error", "write_error", "unmapped")
 
@@ -28,7 +30,8 @@ class MeshkvAxi:
 
     Attributes:
         owed: Heads whose result has not left.
-        working, moved, ports_had, frames, shares: Registers, so they are a cycle late.
+        working, moved, ports_had, frames, shares, model_shares, bad_program: Registers, so they
+            are a cycle late.
     """
 
     def __init__(self, params: AcceleratorParams, core: Core, table: BlockTable) -> None:
@@ -39,9 +42,14 @@ class MeshkvAxi:
         self.ports = [CachePort(params, node, table) for node in range(params.mesh.nodes)]
         self.dispatch = Dispatch(params)
         self.owed = self.frames = 0
-        self.working = self.moved = self.core_is_reset = self.commits = False
+        self.working = self.moved = self.core_is_reset = self.core_stands = self.commits = False
         self.ports_had, self.shares = dict.fromkeys(_PORT_FLAGS, False), [0] * len(self.holders)
         self.proposal = Swap(0, 0, 0, 0)
+        self.model, self.weights = None, list[WeightPort]()
+        if params.has_weights:
+            self.model = ModelPort(params)
+            self.weights = [WeightPort(params, node, port) for node, port in enumerate(self.ports)]
+        self.model_shares, self.bad_program = [0] * len(self.holders), False
 
     def step(self, inputs: Pins, outputs: Pins) -> None:
         supervisor, registers, values = self.supervisor, self.registers, self.registers.values
@@ -59,6 +67,7 @@ class MeshkvAxi:
 
         counts = Counter(busy_cycles=int("busy" in supervisor.status))
         self._step_ports(inputs, outputs, counts)
+        reads_model = self._step_model(self.model, inputs, outputs) if self.model else False
         if before.mapped:
             self.table.update([before.mapped])
         if before.guest and not (resetting and self.ports[before.guest[0]].was_idle):
@@ -69,7 +78,7 @@ class MeshkvAxi:
             inputs, outputs, self.core.outputs, values["packet_results"], resetting
         )
         moves, takes_beat = self._plan(inputs, outputs, quiet, counts)
-        self.moved = takes_beat or bool(counts["results"] or counts["reads"])
+        self.moved = takes_beat or reads_model or bool(counts["results"] or counts["reads"])
         self.owed = 0 if resetting else self.owed + before.head_sent - counts["results"]
 
         if self.commits:
@@ -97,11 +106,12 @@ class MeshkvAxi:
             starved=self.decoder.gathers and intake.beat is None,
             exhausted=intake.empty,
             ended=self.planner.pulses.ended,
-            active=not (quiet and intake.empty and self.decoder.place == 0),
+            active=self.supervisor.run or not (quiet and intake.empty and self.decoder.place == 0),
             moved=self.moved,
             settled=intake.empty and not (had["reading"] or had["writing"] or writer.unanswered),
             swap_accepted=accepted,
             result_waiting=self.results.waiting,
+            bad_program=self.bad_program,
         )
 
     def _proposed(self) -> Swap:
@@ -115,15 +125,19 @@ class MeshkvAxi:
     def _step_core(self, pulses: set[str], proposed: Swap) -> tuple[bool, bool]:
         """Returns its ``busy`` and ``swap_accepted``. A reset steps it only once."""
         core, resetting = self.core.inputs, self.supervisor.resetting
-        for port in self.ports:
+        for port in (*self.ports, *self.weights):
             port.drive(core, resetting)
+        if self.model:
+            self.model.drive(core, resetting)
+            self._drive_run(pulses)
         self.results.drive(core, self.supervisor.listing)
         self.dispatch.drive(core)
         core["swap_propose_valid"], core["swap_commit"] = "propose" in pulses, "commit" in pulses
         for name, value in proposed._asdict().items():
             core[f"swap_propose_{name}"] = value
         was_reset, self.core_is_reset = self.core_is_reset, resetting
-        if was_reset and resetting:
+        self.core_stands = was_reset and resetting
+        if self.core_stands:
             return False, False
         self.core.predict()
         if resetting:
@@ -135,8 +149,30 @@ class MeshkvAxi:
         self.ports_had = {name: any(getattr(port, name) for port in ports) for name in _PORT_FLAGS}
         for node, port in enumerate(ports):
             share = self.shares[places.get(node, 0)]
-            if taken := port.step(inputs, outputs, self.core.outputs, share, self.frames):
+            seen = self.weights[node].cache_inputs(inputs) if self.weights else inputs
+            if taken := port.step(seen, outputs, self.core.outputs, share, self.frames):
                 counts[f"{taken}s"] += 1
+
+    def _drive_run(self, pulses: set[str]) -> None:
+        core, values = self.core.inputs, self.registers.values
+        core["model_seat_valid"], core["model_run_valid"] = "seat" in pulses, self.supervisor.run
+        for port, fields in (("seat", seat_fields(self.params)), ("run", run_fields(self.params))):
+            for name, bits in fields:
+                core[f"model_{port}_{name}"] = values[f"{port}_{name}"] % (1 << bits)
+
+    def _step_model(self, model: ModelPort, inputs: Pins, outputs: Pins) -> bool:
+        """Adds to what the caches' ports have had. Returns whether some read is taken."""
+        had, core, starts = self.ports_had, self.core.outputs, self.model_shares
+        had["reading"] |= model.busy or any(port.reading for port in self.weights)
+        had["read_error"] |= any(port.read_error for port in (*self.weights, model))
+        had["write_error"] |= model.write_error
+        running, fault = (core[f"model_{n}"] and not self.core_stands for n in ("running", "fault"))
+        self.working |= bool(self.supervisor.run or running or model.busy)
+        self.bad_program = bool(fault or model.strays)
+        taken = [port.step(inputs, outputs, core, starts[n]) for n, port in enumerate(self.weights)]
+        pages = self.registers.values["model_pages"]
+        self.model_shares = [share - pages * PAGE_BYTES for share in self.shares]
+        return model.step(inputs, outputs, core, starts, pages) or any(taken)
 
     def _plan(
         self, inputs: Pins, outputs: Pins, quiet: bool, counts: Counter[str]

@@ -24,6 +24,7 @@ class Events(NamedTuple):
     settled: bool
     swap_accepted: bool
     result_waiting: bool
+    bad_program: bool
 
 
 class Supervisor:
@@ -31,7 +32,7 @@ class Supervisor:
 
     def __init__(self) -> None:
         self.status, self.fault = set[str](), Fault.NONE
-        self.start = self.listing = self.irq = self.barks = False
+        self.start = self.listing = self.irq = self.barks = self.run = self.run_is_awaited = False
         self.still, self.calm = 1, 0
 
     @property
@@ -43,9 +44,11 @@ class Supervisor:
         return self.resetting or "bad_command" in self.status
 
     def step(self, now: Events, pulses: Set[str], interrupts: Set[str], watchdog: int) -> None:
-        old, asked = self.status, "start" in pulses
+        old, asked = self.status, bool(pulses & {"start", "run"})
         may_start = not ("busy" in old or now.active or self.halted)
         completes = now.ended and (now.exhausted or not self.listing)
+        run_ends = self.run_is_awaited and not now.active
+        self.run_is_awaited = (self.run or (self.run_is_awaited and now.active)) and not self.halted
         runs_dry = now.starved and now.exhausted and not (self.start or now.ended)
         faults = {
             now.refused: now.refused != Fault.NONE,
@@ -53,6 +56,7 @@ class Supervisor:
             Fault.CUT_OFF: self.listing and runs_dry,
             Fault.UNMAPPED: now.unmapped,
             Fault.START: asked and not may_start,
+            Fault.PROGRAM: now.bad_program,
         }
         if self.resetting:
             self.fault = Fault.NONE
@@ -67,7 +71,9 @@ class Supervisor:
         flags = {
             **{name: it or (name in old and "clear" not in pulses) for name, it in events.items()},
             "bad_command": bool(self.fault),
-            "done": completes or ("done" in old and not pulses & {"start", "acknowledge"}),
+            "done": completes
+            or run_ends
+            or ("done" in old and not (asked or "acknowledge" in pulses)),
         }
         is_over = now.settled and self.calm == RESET_CYCLES - 1
         resets = "reset" in pulses or ("clear" in pulses and "bad_command" in old)
@@ -82,7 +88,8 @@ class Supervisor:
         self.barks = waits and self.still == watchdog != 0
         self.still = (self.still + 1) % (1 << REGISTER_BITS) if waits else 1
         self.calm = (self.calm + 1) % RESET_CYCLES if self.resetting and now.settled else 0
-        self.start = asked and may_start
+        self.start = "start" in pulses and may_start
+        self.run = asked and may_start and not self.start
         ends = now.settled if self.resetting else completes
         self.listing = self.start or (self.listing and not ends)
         self.irq = "done" in old & interrupts or ("error" in interrupts and bool(old & {*ERRORS}))

@@ -18,7 +18,8 @@ from kvloom.spec.accelerator import AcceleratorParams
 from kvloom.spec.axi import PAGE_BYTES
 from kvloom.spec.fields import unpack
 from kvloom.spec.fp import FP32
-from kvloom.spec.vector import PICKED, TOKEN_BITS, Function, Index, Source
+from kvloom.spec.vector import PICKED, Function, Index, Source
+from kvloom.spec.weights import TOKEN_BITS
 
 _FLOAT = np.finfo(np.float32)
 _ARITHMETIC, _LINES = 2.0**-22, 1e-4

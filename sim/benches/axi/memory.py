@@ -16,6 +16,7 @@ class Memory:
         spans: The addresses that the core may touch.
         fails: The next response on this channel, ``r`` or ``b``, is SLVERR, with the right data.
         asleep: It answers nothing.
+        images: Bytes that lie here as well, by the address of their first.
     """
 
     def __init__(self, beat_bytes: int) -> None:
@@ -23,12 +24,21 @@ class Memory:
         self.beats: dict[int, int] = {}
         self.spans: list[range] = []
         self.fails: set[str] = set()
+        self.images: dict[int, memoryview] = {}
+
+    def _in_image(self, address: int) -> memoryview | None:
+        for start, image in self.images.items():
+            if 0 <= address - start < len(image):
+                return image[address - start :][: self.beat_bytes]
+        return None
 
     def store(self, address: int, data: bytes) -> None:
         for at in range(0, len(data), self.beat_bytes):
             self.beats[address + at] = int.from_bytes(data[at : at + self.beat_bytes], "little")
 
     def load(self, address: int) -> int:
+        if beat := self._in_image(address):
+            return int.from_bytes(beat, "little")
         if address in self.beats:
             return self.beats[address]
         return int.from_bytes(hashlib.shake_128(b"%d" % address).digest(self.beat_bytes))
@@ -63,7 +73,8 @@ class Memory:
             "crosses 4 KiB": start // PAGE_BYTES == places[-1] // PAGE_BYTES,
             "leaves its own memory": any(
                 start in span and places[-1] in span for span in self.spans
-            ),
+            )
+            or all(map(self._in_image, (start, places[-1]))),
         }
         if broken := next((rule for rule, holds in rules.items() if not holds), None):
             raise BenchError(f"the burst at {start:#x} on {bus[:-1]} {broken}")
@@ -74,6 +85,8 @@ class Memory:
             raise BenchError(f"{bus}wlast does not mark the end of its burst")
         mask = sum(0xFF << 8 * n for n in range(self.beat_bytes) if beat["strb"] >> n & 1)
         self.beats[place] = self.load(place) & ~mask | beat["data"] & mask
+        if stored := self._in_image(place):
+            stored[:] = self.beats[place].to_bytes(self.beat_bytes, "little")
 
     def _response(self, channel: str) -> int:
         fails = channel in self.fails

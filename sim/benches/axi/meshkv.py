@@ -17,7 +17,7 @@ from kvloom.sim.benches.axi.memory import Memory
 from kvloom.sim.benches.axi.scenes import Scene, random_scene
 from kvloom.sim.benches.axi.spoiling import bad_fields, flips
 from kvloom.sim.benches.axi.top import AxiBench, require
-from kvloom.sim.benches.meshkv import MeshkvBench
+from kvloom.sim.benches.engine import meshkv_bench
 from kvloom.spec import paging
 from kvloom.spec.accelerator import AcceleratorParams
 from kvloom.spec.axi import PAGE_BYTES, REGISTER_BITS, bus_bytes
@@ -37,7 +37,7 @@ class MeshkvAxiBench(AxiBench):
 
     def __init__(self, params: AcceleratorParams, seed: int) -> None:
         p, table = params, BlockTable()
-        self.accelerator = core = MeshkvBench(p, seed)
+        self.accelerator = core = meshkv_bench(p, seed)
         super().__init__(Top(p, "meshkv"), core, lambda: MeshkvAxi(p, core, table), seed)
         self.params, self.beat = p, bus_bytes(p.payload_bits)
         self.shares = [Memory(bus_bytes(p.port_bits)) for _ in range(p.mesh.nodes)]
@@ -70,10 +70,15 @@ class MeshkvAxiBench(AxiBench):
         yield from self._attend(scene, [])
         yield from self.expect_counts()
 
+    def _share_memory(self) -> tuple[int, int]:
+        """The frames in a share, and the pages from one share to the next."""
+        p, rng = self.params, self.rng
+        frames = rng.choice((paging.most_frames(p), rng.randint(1, paging.most_frames(p))))
+        return frames, rng.choice((0, paging.tile_pages(p), rng.getrandbits(REGISTER_BITS)))
+
     def _set_up(self) -> Script[None]:
         p, rng, base = self.params, self.rng, (yield from self.write_address("base"))
-        self.frames = rng.choice((paging.most_frames(p), rng.randint(1, paging.most_frames(p))))
-        pages = rng.choice((0, paging.tile_pages(p), rng.getrandbits(REGISTER_BITS)))
+        self.frames, pages = self._share_memory()
         size = (p.swaps + self.frames * paging.frame_layers(p)) * paging.block_bytes(p)
         for place, node in enumerate(paging.holders(p)):
             start = base + place * pages * PAGE_BYTES

@@ -1,0 +1,44 @@
+"""How much of each tile's share a packed model can take."""
+
+from kvloom.spec.accelerator import AcceleratorParams
+from kvloom.spec.axi import PAGE_BYTES
+from kvloom.spec.matrix import BURST_WORDS, matrix_shape
+from kvloom.spec.vector import INSTRUCTION_BITS, READ_WORDS, vector_shape
+
+_LAYER_INSTRUCTIONS = 160
+"""More than a layer needs, apart from its attention's tasks."""
+
+
+def most_model_pages(p: AcceleratorParams) -> int:
+    """A bound on the layout that the compiler makes for any model within the core's maxima."""
+    if not p.has_weights:
+        return 0
+    unit, lanes = vector_shape(p), matrix_shape(p)
+    word, tables = p.payload_bits // 8, 1 << unit.table_bits
+
+    def rows(count: int, words: int) -> int:
+        return count * (words + -words % READ_WORDS) * word
+
+    def matrix(count: int, columns: int, strips: int = 1) -> int:
+        words = -(-unit.words(count) // lanes.tiles) * lanes.panel_words(columns)
+        return (words + strips * 2 * BURST_WORDS) * p.memory_bits // 8 + strips * rows(1, 1)
+
+    q, kv = p.heads * p.head_dim, p.kv_heads * p.head_dim
+    shapes = [
+        (q, p.hidden),
+        (p.hidden, q),
+        (p.hidden, p.mlp),
+        *[(kv, p.hidden), (p.mlp, p.hidden)] * 2,
+    ]
+    norms = (p.hidden, p.head_dim) * 2
+    layer = sum(matrix(*shape) + rows(1, unit.words(shape[0])) for shape in shapes)
+    layer += sum(rows(1, unit.words(size)) for size in norms)
+    layer += (_LAYER_INSTRUCTIONS + p.heads) * INSTRUCTION_BITS // 8
+    layer += rows(p.seats, unit.words(p.hidden))
+    strips = 1 + unit.words(p.vocabulary) // max(lanes.tiles, unit.words(p.mlp) - lanes.tiles)
+    head = matrix(p.vocabulary, p.hidden, strips) + 2 * strips * INSTRUCTION_BITS // 8
+    head += rows(p.seats, unit.words(p.vocabulary)) + rows(p.seats * p.capacity, 1)
+    embedding = rows(-(-p.vocabulary // tables), unit.words(p.hidden) // 2)
+    rotations = rows(2 * -(-p.capacity // tables), unit.words(p.head_dim))
+    last = rows(p.seats + 1, unit.words(p.hidden)) + _LAYER_INSTRUCTIONS * INSTRUCTION_BITS // 8
+    return (p.layers * layer + head + embedding + rotations + last) // PAGE_BYTES + 2
