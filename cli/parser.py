@@ -19,8 +19,8 @@ from kvloom.spec.errors import InputError, hint
 
 COMMANDS = tuple(module.name for module in pkgutil.iter_modules(commands.__path__))
 JOBS = {
-    "start here": ("run", "inspect"),
-    "make hardware": ("designs", "fit", "generate", "synth", "build"),
+    "start here": ("decode", "run", "inspect"),
+    "make hardware": ("designs", "fit", "generate", "synth", "build", "pack"),
     "verify it": ("cosim", "regress", "diff", "prove", "mutate", "vectors", "attend", "fp"),
     "measure one chip": ("noc", "meshkv", "pim", "characterise"),
     "model a serving system": ("papi", "mocap", "serve", "size"),

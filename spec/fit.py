@@ -2,22 +2,14 @@
 
 from typing import Any
 
-from pydantic import create_model
-
-from kvloom.spec.meshkv import MeshkvParams
+from kvloom.spec.meshkv import MeshkvParams, unchecked_together
 from kvloom.spec.options import BOARD_DOC
-from kvloom.spec.params import Params, param
+from kvloom.spec.params import param
 
 SEARCHED = ("fabric", "mesh", "payload_bits", "memory_bits", "lanes", "contexts", "reads")
 """What ``fit`` chooses, unless it is given."""
 
-_FIELDS: dict[str, Any] = {
-    name: (field.annotation, field)
-    for name, field in MeshkvParams.model_fields.items()
-    if name not in ("model", "board", "memory", "memory_rate")
-}
-# Each value is checked alone. Whether they go together depends on what the search chooses.
-_Given: type[Params] = create_model("_Given", __base__=Params, **_FIELDS)
+_Given = unchecked_together("model", "board", "memory", "memory_rate")
 
 
 class FitParams(_Given):

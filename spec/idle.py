@@ -19,7 +19,7 @@ def note_idle_hardware(params: Params) -> None:
     if isinstance(params, AcceleratorParams) and not params.moves_kv:
         no_effect(*_FOR_MOVING_KV, because="the near fabric moves no KV")
     if isinstance(params, AcceleratorParams) and not params.has_weights:
-        no_effect("hidden", "mlp", "seats", because="the core has no weights")
+        no_effect("hidden", "mlp", "vocabulary", "seats", because="the core has no weights")
     if not params.dedup:
         no_effect("tags", "bloom", "bloom_bits", because="dedup is off")
     if not params.bloom:

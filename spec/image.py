@@ -1,10 +1,20 @@
-"""How much of each tile's share a packed model can take."""
+"""A packed model: the headers of its two files, and how much memory it can take."""
 
 from kvloom.spec.accelerator import AcceleratorParams
 from kvloom.spec.axi import PAGE_BYTES
 from kvloom.spec.matrix import BURST_WORDS, matrix_shape
 from kvloom.spec.vector import INSTRUCTION_BITS, READ_WORDS, vector_shape
 
+PACK_FORMAT = 1
+IMAGE_MAGIC, PROGRAM_MAGIC = (int.from_bytes(name, "little") for name in (b"KVLI", b"KVLP"))
+_FIRST = ("magic", "format_version", "parameters", "model_pages", "image_check")
+IMAGE_HEADER = (*_FIRST, "check")
+PROGRAM_HEADER = (
+    *(*_FIRST, "layers", "heads", "kv_heads", "head_dim", "hidden", "vocabulary"),
+    *(f"{table}_{part}" for table in ("logits", "states", "picks") for part in ("start", "pitch")),
+    *("instructions", "prompt_instructions", "test_tokens", "stop_tokens", "body_check", "check"),
+)
+"""Each is a 32-bit word."""
 _LAYER_INSTRUCTIONS = 160
 """More than a layer needs, apart from its attention's tasks."""
 

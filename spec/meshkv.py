@@ -3,13 +3,13 @@
 from collections.abc import Mapping
 from typing import Any, Self
 
-from pydantic import model_validator
+from pydantic import create_model, model_validator
 
 from kvloom.spec.accelerator import AcceleratorParams
 from kvloom.spec.fabric import MODEL_SHAPE
 from kvloom.spec.noc import PAPER
 from kvloom.spec.options import BOARD_DOC
-from kvloom.spec.params import Count, Grid, Size, param
+from kvloom.spec.params import Count, Grid, Params, Size, param
 from kvloom.spec.pim.timing import ATTACC
 from kvloom.spec.run import FROM_MODEL, WINDOW_DOC, Window
 
@@ -66,6 +66,16 @@ class MeshkvParams(EnergyParams):
     def port_bytes_per_s(self) -> float:
         """The most that a tile's memory port can take."""
         return self.memory_bits / 8 * self.clock_mhz * 1e6
+
+
+def unchecked_together(*left_out: str) -> type[Params]:
+    """Its other parameters, for a command that fills in the rest before they can be judged."""
+    fields: dict[str, Any] = {
+        name: (field.annotation, field)
+        for name, field in MeshkvParams.model_fields.items()
+        if name not in left_out
+    }
+    return create_model("_Given", __base__=Params, **fields)
 
 
 RUN_ONLY = MeshkvParams.model_fields.keys() - AcceleratorParams.model_fields.keys()

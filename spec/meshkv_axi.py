@@ -1,6 +1,6 @@
 """What a host sees of ``meshkv_axi``."""
 
-from kvloom.spec import paging
+from kvloom.spec import image, paging
 from kvloom.spec.accelerator import AcceleratorParams
 from kvloom.spec.axi import (
     BASE,
@@ -21,7 +21,6 @@ from kvloom.spec.axi import (
     memory_constants,
 )
 from kvloom.spec.fields import Fields, width_of
-from kvloom.spec.image import most_model_pages
 from kvloom.spec.matrix import BURST_WORDS, matrix_shape
 from kvloom.spec.operations import (
     FAULTS,
@@ -32,7 +31,7 @@ from kvloom.spec.operations import (
     most_heads,
     scales,
 )
-from kvloom.spec.vector import OPEN_READS, READ_WORDS
+from kvloom.spec.vector import INSTRUCTION_BITS, OPEN_READS, READ_WORDS
 
 FORMAT_VERSION = 2
 RESULT_HEADER: Fields = (("slot", 16), ("column", 8))
@@ -97,7 +96,7 @@ def buffer_bytes(params: AcceleratorParams) -> int:
 def memory_bytes(params: AcceleratorParams) -> int:
     """With this much, the C driver has frames for every stream's longest context, and room for
     the largest model."""
-    pages = paging.tile_pages(params) + most_model_pages(params)
+    pages = paging.tile_pages(params) + image.most_model_pages(params)
     share = pages * PAGE_BYTES + 2 * buffer_bytes(params)
     return len(paging.holders(params)) * share
 
@@ -205,10 +204,21 @@ def _with_model(view: HostView, p: AcceleratorParams) -> HostView:
         "m_axi_tile": Traffic(max(reads, bursts), writes, max(beats, BURST_WORDS)),
         "m_axi_model": Traffic(OPEN_READS, MAX_WRITES, READ_WORDS),
     }
+    headers = (
+        Layout(name, f"The header of a packed model's {name}.", tuple((n, 32) for n in words))
+        for name, words in (("image", image.IMAGE_HEADER), ("program", image.PROGRAM_HEADER))
+    )
+    constants = {
+        "seats": p.seats,
+        "instruction_bytes": INSTRUCTION_BITS // 8,
+        "pack_format": image.PACK_FORMAT,
+        "image_magic": image.IMAGE_MAGIC,
+        "program_magic": image.PROGRAM_MAGIC,
+    }
     return HostView(
         (*view.registers, *settings),
-        view.layouts,
-        view.constants | {"seats": p.seats},
+        (*view.layouts, *headers),
+        view.constants | constants,
         view.traffic | traffic,
         view.codes | {"fault": FAULTS | MODEL_FAULTS},
     )

@@ -32,15 +32,19 @@ def resolve(
             raise InputError(f"{design.name} takes {wanted}, not {given}")
         return design, params
     recorded = _recorded(design, rtl) if rtl else {}
-    shape = _shape(design, model) if model else {}
-    return design, design.params.of(recorded, configured(design, config or {}), shape, params or {})
+    layers = design.params.model_fields.get("weights"), recorded, config or {}, params or {}
+    stated = [layers[0].default if layers[0] else "none", *(x.get("weights") for x in layers[1:])]
+    is_whole = str([each for each in stated if each][-1]).strip().lower() != "none"
+    shape = _shape(design, model, is_whole) if model else {}
+    config = configured(design, config or {}, is_whole)
+    return design, design.params.of(recorded, config, shape, params or {})
 
 
-def configured(design: Design[Any], config: Mapping[str, Any]) -> Mapping[str, Any]:
+def configured(design: Design[Any], config: Mapping[str, Any], is_whole: bool) -> Mapping[str, Any]:
     """The accelerator also takes the config of ``kvloom meshkv``, such as ``fit`` writes."""
-    if design.params is not AcceleratorParams:
+    if not issubclass(design.params, AcceleratorParams):
         return config
-    shape = _shape(design, str(config["model"])) if "model" in config else {}
+    shape = _shape(design, str(config["model"]), is_whole) if "model" in config else {}
     return shape | {name: value for name, value in config.items() if name not in RUN_ONLY}
 
 
@@ -56,7 +60,11 @@ def _recorded(design: Design[Any], rtl: Path) -> dict[str, Any]:
     return manifest.parameters
 
 
-def _shape(design: Design[Any], model: str) -> dict[str, Any]:
+def _shape(design: Design[Any], model: str, is_whole: bool) -> dict[str, Any]:
+    if is_whole and "weights" in design.params.model_fields:
+        from kvloom.flows.inputs.checkpoints import load_decoder
+
+        return load_decoder(model).sizes
     shape = model_for("hardware", model)
     names = [name for name in MODEL_SHAPE if name in design.params.model_fields]
     if not names:

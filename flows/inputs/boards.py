@@ -28,11 +28,13 @@ def shared_rate(p: MeshkvParams, board: Board) -> float:
     """The ``memory_rate`` that the board gives each home.
 
     A tile reads through one port, and where tiles outnumber the ports, neighbours share one. Layers
-    take turns, so only the homes of one layer compete, each for an equal part.
+    take turns, so only the homes of one layer compete, each for an equal part. All tiles read
+    weights at once.
     """
     nodes, port = p.mesh.nodes, board.port_bytes_per_s(p.clock_mhz)
     bytes_per_s = p.port_bytes_per_s
-    for homes in map(np.unique, home_table(p).astype(int)):
+    readers = [np.arange(nodes)] if p.has_weights else map(np.unique, home_table(p).astype(int))
+    for homes in readers:
         on_one_port = np.bincount(homes * board.memory_ports // nodes).max()
         bytes_per_s = min(bytes_per_s, port / on_one_port, board.memory_bytes_per_s / len(homes))
     if (rate := float(bytes_per_s / p.port_bytes_per_s)) < MIN_MEMORY_RATE:

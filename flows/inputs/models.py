@@ -3,7 +3,8 @@
 import difflib
 import os
 import re
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from kvloom.model.llm.files import SIDE_FILES, model_file, read_model
@@ -32,18 +33,24 @@ def load_model(name: str | Path) -> ModelShape:
 
     A preset's name wins over a file's, so write ``./gpt2`` for a folder of that name.
     """
+    path, title, _ = locate_model(name)
+    return preset(title) if path is None else read_model(path, title)
+
+
+def locate_model(name: str | Path) -> tuple[Path | None, str, bool]:
+    """The file that states it, unless it is a preset; its name; and whether it is on the hub."""
     if isinstance(name, str) and name.strip().lower() in PRESETS:
-        return preset(name.strip().lower())
+        return None, name.strip().lower(), False
     path = Path(os.path.expanduser(name))
     if name and os.path.isdir(path):
         path = model_file(path)
     elif isinstance(name, str) and not (name and os.path.exists(path)):
         if is_hub_id(name):
-            return read_model(_download_config(name), name)
+            return _download_config(name), name, True
         if not path.name.lower().endswith(_FILE_SUFFIXES):
             raise _unknown(name)
     unnamed = path.stem in ("config", "params")
-    return read_model(path, path.absolute().parent.name if unnamed else path.stem)
+    return path, path.absolute().parent.name if unnamed else path.stem, False
 
 
 def is_hub_id(name: str) -> bool:
@@ -62,12 +69,23 @@ def _unknown(name: str) -> InputError:
 def _download_config(repository: str) -> Path:
     from huggingface_hub import errors, hf_hub_download
 
-    try:
+    with hub_errors(repository):
         config = Path(hf_hub_download(repository, "config.json"))
         for name in () if b"quantization" in config.read_bytes() else SIDE_FILES:
             with suppress(errors.EntryNotFoundError):
                 hf_hub_download(repository, name)
         return config
+
+
+@contextmanager
+def hub_errors(repository: str) -> Iterator[None]:
+    from huggingface_hub import errors
+
+    try:
+        yield
+        return
+    except InputError:
+        raise
     except errors.GatedRepoError:
         problem = "it is gated, so accept its licence there and run `hf auth login`"
     except errors.RepositoryNotFoundError:

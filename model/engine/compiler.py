@@ -46,6 +46,12 @@ class Program:
     def layout(self) -> Layout:
         return self.assembler.layout
 
+    @property
+    def weight_words(self) -> int:
+        """Those that the fullest tile reads for a token."""
+        lanes, strips = self.assembler.lanes, self.layout.strips
+        return sum(-(-s.panels // lanes.tiles) * lanes.panel_words(s.columns) for s in strips)
+
     @cached_property
     def code(self) -> bytes:
         return self.assembler.code

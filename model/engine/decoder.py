@@ -27,6 +27,7 @@ class Decoder:
         frequencies: RoPE's angle for each position, in each pair of a head's elements.
         rope_gain: What RoPE's sines and cosines are multiplied by.
         stop_tokens: Those that end a text.
+        trained_context: The longest text that it was made for, or 0 if that is unknown.
     """
 
     name: str
@@ -44,6 +45,7 @@ class Decoder:
     frequencies: tuple[float, ...]
     rope_gain: float = 1.0
     stop_tokens: tuple[int, ...] = ()
+    trained_context: int = 0
 
     @property
     def sizes(self) -> dict[str, int]:

@@ -1,6 +1,6 @@
 """A host and the twin of a core with weights, together."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -25,13 +25,29 @@ class Seat(NamedTuple):
     token: int
 
 
+class NotFiniteError(InputError):
+    pass
+
+
 class EngineSession(Session):
-    """``image`` is the model's memory, ``[share, piece]``. Without it, the twin only keeps time."""
+    """``image`` is the model's memory, ``[share, piece]``. Without it, the twin only keeps time.
+
+    Attributes:
+        on_slice: Is told the cycles of each stretch that the twin has run.
+    """
 
     def __init__(self, params: AcceleratorParams, image: Ints | None = None) -> None:
         super().__init__(params, payloads=image is not None)
         shown = np.zeros((1, 1), np.int64) if image is None else image
         self.engine = new_engine(params, shown, payloads=self.payloads)
+        self.on_slice: Callable[[int], object] = lambda cycles: None
+
+    def restarted(self) -> "EngineSession":
+        """A core that is fresh from reset, on the memories that this one has filled."""
+        new = EngineSession(self.params, self.engine.memory.image)
+        memories = new.machine.memories._replace(storage=self.machine.memories.storage)
+        new.machine, new.instructions = new.machine._replace(memories=memories), self.instructions
+        return new
 
     def load(self, code: bytes) -> None:
         """Put a program at the start of share 0."""
@@ -47,7 +63,9 @@ class EngineSession(Session):
         return max(super().activity, memory.last_word_at(self.engine.memory))
 
     def run_until(self, end: int) -> bool:
-        return run_engine(self.machine, self.engine, end)
+        began, has_settled = self.now, run_engine(self.machine, self.engine, end)
+        self.on_slice(self.now - began)
+        return has_settled
 
     def start(
         self, seats: Sequence[Seat], instructions: int | None = None, steps: int = 1
@@ -61,14 +79,6 @@ class EngineSession(Session):
         host.run_valid, host.run_last_seat, host.run_steps = 1, len(seats) - 1, steps
         host.run_instructions = self.instructions if instructions is None else instructions
         yield
-
-    def feed(
-        self, program: Program, stream: int, first: int, tokens: Sequence[int]
-    ) -> Script[None]:
-        """Put a prompt's tokens in the cache, as many at a time as there are seats."""
-        seated = [Seat(stream, position, token) for position, token in enumerate(tokens, first)]
-        for at in range(0, len(seated), self.params.seats):
-            yield from self.start(seated[at : at + self.params.seats], program.prompt_instructions)
 
     def generate(self, program: Program, seats: Sequence[Seat], steps: int = 1) -> Script[Ints]:
         """``[step, seat]``: the tokens that follow, each fed back without the host."""
@@ -95,7 +105,7 @@ def picked_tokens(program: Program, image: Ints, count: int) -> Ints:
     words = (read_row(image, program.picks, row, 1).view(np.uint32)[0] for row in range(count))
     picks = [unpack(PICKED, int(word)) for word in words]
     if any(pick["is_nan"] for pick in picks):
-        raise InputError(
+        raise NotFiniteError(
             f"{program.decoder.name}'s logits are not finite. A q, k or v may be beyond FP16, "
             "which --set number_format=bf16 would hold; --compare names the layer"
         )

@@ -37,7 +37,7 @@ def shape_of(
     """The text model. ``stored`` is its quantisation, if a file beside the config states that."""
     outer = Settings(values, source)
     config = _text_model(outer)
-    model_type = _model_type(config)
+    model_type = model_type_of(config)
     if header_key(model_type) not in _RULES:
         raise InputError(
             f"{source}: kvloom does not know the architecture {quote(model_type)}; {BY_HAND}"
@@ -79,7 +79,7 @@ def _text_model(config: Settings) -> Settings:
     return config
 
 
-def _model_type(config: Settings) -> str:
+def model_type_of(config: Settings) -> str:
     if model_type := config.word("model_type"):
         return model_type
     for architecture in config.items("architectures"):

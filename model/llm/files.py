@@ -26,7 +26,7 @@ def read_model(path: Path, name: str) -> ModelShape:
             return ModelShape.of({"name": name}, values)
         except InputError as error:
             raise InputError(f"{path}: {error}") from None
-    config = _read_object(path, "model config")
+    config = read_object(path, "model config")
     values = as_config(config) if is_params_json(config) else config.written
     return shape_of(values, name, str(path), _side_file(path))
 
@@ -46,7 +46,7 @@ def model_file(folder: Path) -> Path:
     return whole[0] if whole else folder / "config.json"
 
 
-def _read_object(path: Path, what: str) -> Settings:
+def read_object(path: Path, what: str) -> Settings:
     values = read_json(path, what)
     if not isinstance(values, dict):
         raise InputError(f"{path} is not a {what}: expected one JSON object")
@@ -58,6 +58,6 @@ def _side_file(config: Path) -> Settings | None:
     prefix = config.name.removesuffix("config.json")
     for name in SIDE_FILES if prefix != config.name else ():
         if (path := config.with_name(prefix + name)).exists():
-            stored = _read_object(path, "quantisation config")
+            stored = read_object(path, "quantisation config")
             return stored.section("quantization") if stored.get("quantization") else stored
     return None

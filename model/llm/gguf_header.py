@@ -15,7 +15,7 @@ from kvloom.spec.errors import InputError
 _MAGIC = b"GGUF"
 _STRING, _ARRAY = 8, 9
 _SCALARS = dict(zip((*range(8), 10, 11, 12), "BbHhIif?Qqd", strict=True))
-_KEPT_ITEMS = 4096
+_KEPT_ITEMS, _ALIGNMENT = 4096, 32
 _SHARD = re.compile(r"-(\d{5})-of-(\d{5})(?=\.gguf$)", re.IGNORECASE)
 
 # By ggml's number for a type: the weights in a block, and the block's bytes.
@@ -31,14 +31,26 @@ BLOCKS = {
 
 
 class Tensor(NamedTuple):
-    """``bits`` is per weight with its scales, or None for a type that is not in ``BLOCKS``."""
+    """``shape`` has the rows first, ``kind`` is ggml's number, and ``offset`` is in ``path``."""
 
-    weights: int
-    bits: float | None
+    shape: tuple[int, ...]
+    kind: int
+    path: Path
+    offset: int
+
+    @property
+    def weights(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def bits(self) -> float | None:
+        """For each weight with its scales, or None for a type that is not in ``BLOCKS``."""
+        block = BLOCKS.get(self.kind)
+        return 8 * block[1] / block[0] if block else None
 
 
 class Header(NamedTuple):
-    """A long list, such as the vocabulary, is given as the ``range`` of its length."""
+    """A long list, such as the vocabulary, is the ``range`` of its length, unless read whole."""
 
     metadata: dict[str, Any]
     tensors: dict[str, Tensor]
@@ -57,24 +69,24 @@ def is_gguf(path: Path) -> bool:
         return False
 
 
-def read_header(path: Path) -> Header:
+def read_header(path: Path, *, whole: bool = False) -> Header:
     """Of a model that is split over files, the tensors are listed only if all are present."""
     if not (shard := _SHARD.search(path.name)):
-        return _read_one(path)
+        return _read_one(path, whole)
     names = (_SHARD.sub(rf"-{n + 1:05}-of-\2", path.name) for n in range(int(shard[2]) or 1))
     first, *others = map(path.with_name, names)
-    header = _read_one(first)
+    header = _read_one(first, whole)
     if not all(other.exists() for other in others):
         return Header(header.metadata, {})
     for other in others:
-        header.tensors.update(_read_one(other).tensors)
+        header.tensors.update(_read_one(other, False).tensors)
     return header
 
 
-def _read_one(path: Path) -> Header:
+def _read_one(path: Path, whole: bool) -> Header:
     try:
         with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
-            return _Parser(data).header()
+            return _Parser(data, path, whole).header()
     except OSError as error:
         raise InputError(f"cannot read {path}: {error.strerror}") from None
     except (struct.error, KeyError, ValueError, OverflowError, RecursionError):
@@ -84,15 +96,20 @@ def _read_one(path: Path) -> Header:
 
 
 class _Parser:
-    def __init__(self, data: mmap.mmap) -> None:
-        self._data, self._at = data, 0
+    def __init__(self, data: mmap.mmap, path: Path, whole: bool) -> None:
+        self._data, self._path, self._whole, self._at = data, path, whole, 0
 
     def header(self) -> Header:
         magic, version, tensors, keys = self._take("4sIQQ")
         if magic != _MAGIC or version not in (2, 3):
             raise ValueError
         metadata = {self._text(): self._value(*self._take("I")) for _ in range(keys)}
-        return Header(metadata, {self._text(): self._tensor() for _ in range(tensors)})
+        listed = {self._text(): self._tensor() for _ in range(tensors)}
+        alignment = metadata.get("general.alignment", _ALIGNMENT)
+        if not isinstance(alignment, int) or alignment < 1:
+            raise ValueError
+        start = self._at + -self._at % alignment
+        return Header(metadata, {k: t._replace(offset=start + t.offset) for k, t in listed.items()})
 
     def _take(self, layout: str) -> tuple[Any, ...]:
         values = struct.unpack_from(f"<{layout}", self._data, self._at)
@@ -109,7 +126,7 @@ class _Parser:
         if kind != _ARRAY:
             return self._take(_SCALARS[kind])[0]
         kind, count = self._take("IQ")
-        if count <= _KEPT_ITEMS:
+        if count <= _KEPT_ITEMS or self._whole:
             return [self._value(kind) for _ in range(count)]
         if kind == _STRING:
             length = struct.Struct("<Q").unpack_from
@@ -125,6 +142,5 @@ class _Parser:
         (dimensions,) = self._take("I")
         if dimensions > 8:
             raise ValueError
-        *sizes, kind, _offset = self._take(f"{dimensions}QIQ")
-        block = BLOCKS.get(kind)
-        return Tensor(math.prod(sizes), 8 * block[1] / block[0] if block else None)
+        *sizes, kind, offset = self._take(f"{dimensions}QIQ")
+        return Tensor(tuple(reversed(sizes)), kind, self._path, offset)

@@ -74,7 +74,7 @@ _TOLERANCE = 1e-3
 
 
 def shape_of_gguf(header: Header, name: str, source: str) -> ModelShape:
-    model = shape_of(_as_config(header, source), name, source)
+    model = shape_of(as_config(header, source), name, source)
     if not header.tensors:
         guess = "only tensors show biases and a tied head, so parameters are the family's usual"
         model = model.replace(notes=(*model.notes, guess))
@@ -111,7 +111,7 @@ def _bits(block: dict[str, Tensor], names: Iterable[str]) -> float:
     return sum(t.weights * (t.bits or 0) for t in tensors) / weights if weights else 16.0
 
 
-def _as_config(header: Header, source: str) -> dict[str, Any]:
+def as_config(header: Header, source: str) -> dict[str, Any]:
     architecture = str(header.metadata.get("general.architecture"))
     if architecture not in ARCHITECTURES:
         raise InputError(

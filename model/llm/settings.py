@@ -60,7 +60,7 @@ class Settings:
     def count(self, *keys: str, default: int = 0) -> int:
         return self.size(*keys, default=default, minimum=0)
 
-    def number(self, key: str, default: float | None = None) -> float:
+    def number(self, key: str, default: float | None = None, most: float = _MAX_FACTOR) -> float:
         """A positive factor, which is required unless it has a default."""
         if self.get(key) is None and default is not None:
             return default
@@ -68,8 +68,8 @@ class Settings:
             value = float(str(self.get(key)))
         except ValueError:
             raise self.error(key, "expected a number") from None
-        if not 0 < value <= _MAX_FACTOR:
-            raise self.error(key, f"expected a number above 0 and up to {_MAX_FACTOR:,}")
+        if not 0 < value <= most:
+            raise self.error(key, f"expected a number above 0 and up to {most:,.0f}")
         return value
 
     def layers(self) -> int:

@@ -4,6 +4,7 @@ from .flows.attend import attend as attend
 from .flows.build import build as build
 from .flows.characterise import characterise as characterise
 from .flows.cosim import cosim as cosim
+from .flows.decode import decode as decode
 from .flows.designs import find_design as find_design
 from .flows.designs.design import Design as Design
 from .flows.dies import load_die as load_die
@@ -18,6 +19,7 @@ from .flows.meshkv import meshkv as meshkv
 from .flows.mocap import mocap as mocap
 from .flows.mutate import mutate as mutate
 from .flows.noc import noc as noc
+from .flows.pack import pack as pack
 from .flows.papi import papi as papi
 from .flows.pim import pim as pim
 from .flows.prove import prove as prove
@@ -40,6 +42,8 @@ from .sim.in_cocotb import run_bench as run_bench
 from .spec.accelerator import AcceleratorParams as AcceleratorParams
 from .spec.attend import AttendParams as AttendParams
 from .spec.characterise import CharacteriseParams as CharacteriseParams
+from .spec.decode import DecodeParams as DecodeParams
+from .spec.decode import PackParams as PackParams
 from .spec.diff import DiffParams as DiffParams
 from .spec.errors import InputError as InputError
 from .spec.errors import KvloomError as KvloomError

@@ -1,0 +1,1 @@
+"""Reading a whole model from the files in which it is published."""
