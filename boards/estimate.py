@@ -13,10 +13,14 @@ from kvloom.spec.elements import SCALE
 from kvloom.spec.fabric import INBOX_FLITS
 from kvloom.spec.fields import bits_for, width_of
 from kvloom.spec.fixed_point import LEVEL_BITS, PART_BITS, SCORE_BITS, WEIGHT_BITS, WIDE_BITS
+from kvloom.spec.fp import FP32
 from kvloom.spec.kv import OPERAND_BITS
+from kvloom.spec.lines import line_table
+from kvloom.spec.matrix import PANEL_PLACES, matrix_shape
 from kvloom.spec.noc import PORT_NAMES, VNS
 from kvloom.spec.operations import COLUMN_COMMANDS, LIST_BURST
 from kvloom.spec.paging import most_frames
+from kvloom.spec.vector import OPERAND_WORDS, OUTBOX_WORDS, PROGRAM_WORDS, vector_shape
 
 _ELEMENT_LUTS = {"fp16": (224, 71), "bf16": (224, 71), "fp8": (192, 55), "q8_0": (127, 5)}
 """For each element of a slice: its two lanes in every unit, and its share of the aligner."""
@@ -66,6 +70,9 @@ def estimate(p: AcceleratorParams, target: Target) -> Resources:
         add(tile, p)
     _column(column, p)
     _top(top, p)
+    if p.has_weights:
+        _matrix(tile, p)
+        _vector(top, p)
 
     def total(name: str) -> int:
         return p.mesh.nodes * tile.used[name] + p.mesh.width * column.used[name] + top.used[name]
@@ -79,7 +86,7 @@ def estimate(p: AcceleratorParams, target: Target) -> Resources:
         ffs=round(total("logic") * _FFS_PER_LUT),
         brams=total("half_brams") / (1 if is_ecp5 else 2),
         urams=total("urams"),
-        dsps=p.mesh.nodes * tile_dsps + (2 * p.mesh.width + 1) * (1 + is_ecp5),
+        dsps=p.mesh.nodes * tile_dsps + (2 * p.mesh.width + 1 + total("dsps")) * (1 + is_ecp5),
     )
 
 
@@ -151,3 +158,28 @@ def _column(bill: _Bill, p: AcceleratorParams) -> None:
     bill.ram(p.payload_bits, p.result_flits)
     rows = p.root_slots * (1 + p.head_dim // p.root_lanes)
     bill.ram(p.root_lanes * ROOT_BITS + LEVEL_BITS, rows, clocked=True)
+
+
+def _matrix(bill: _Bill, p: AcceleratorParams) -> None:
+    """A tile's lanes for the weights, and its port for them."""
+    shape, scaled = matrix_shape(p), matrix_shape(p).element.scaled
+    elements, line = shape.word_elements, max(shape.word_elements, shape.flit_elements)
+    seat = 520 + 250 * shape.slices + elements * (shape.element.bits - 2)
+    bill.logic(500 + p.payload_bits + p.seats * seat + (p.memory_bits if scaled else 47 * elements))
+    bill.mux(p.seats * elements * OPERAND_BITS, line // elements)
+    bill.mux(p.payload_bits, p.seats)
+    entry, banks = p.payload_bits + FP32.exponent_bits, p.seats * line // shape.flit_elements
+    bill.ram(entry, shape.columns // line, copies=banks, clocked=True)
+    bill.ram(p.seats * p.payload_bits, PANEL_PLACES)
+    bill.used["dsps"] += p.seats * (elements + shape.slices * scaled)
+
+
+def _vector(bill: _Bill, p: AcceleratorParams) -> None:
+    shape, word = vector_shape(p), p.payload_bits
+    bill.logic(2300 + (1100 + 20 * p.mesh.width) * shape.lanes + 70 * p.mesh.nodes)
+    bill.ram(word, p.seats * shape.scratch_words, copies=2, clocked=True)
+    bill.ram(2 * FP32.width, len(line_table()), copies=shape.lanes, clocked=True)
+    for words in (PROGRAM_WORDS, OPERAND_WORDS, OUTBOX_WORDS, OUTBOX_WORDS, INBOX_FLITS):
+        bill.ram(word, words)
+    bill.used["lut_rams"] += 125 * shape.lanes  # Shift registers.
+    bill.used["dsps"] += 2 * shape.lanes + 1

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from kvloom.model.die import meshkv
+from kvloom.model.die import engine, meshkv
 from kvloom.model.die.check import KernelCheck, check_kernel
 from kvloom.model.die.file import read_die, write_die
 from kvloom.model.die.pim import characterise_stack
@@ -76,7 +76,12 @@ def _accelerator(params: CharacteriseParams) -> tuple[Die, Twins]:
     hardware = params.accelerator
     key = source_digest(meshkv.__name__), hardware.model_dump_json()
     die = _cached("meshkv", key, lambda: meshkv.characterise_accelerator(hardware))
-    return die, {"decode": (functools.partial(meshkv.attend, hardware), 2e6 / hardware.token_words)}
+    words = 2e6 / hardware.token_words
+    twins: Twins = {"decode": (functools.partial(meshkv.attend, hardware), words)}
+    if hardware.takes_weights:
+        twins["prefill"] = functools.partial(engine.prompt_token, hardware), words / hardware.seats
+        twins["gemm"] = functools.partial(engine.gemm, hardware), 3e9
+    return die, twins
 
 
 def _stack(params: CharacteriseParams) -> tuple[Die, Twins]:

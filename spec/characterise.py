@@ -5,14 +5,18 @@ from typing import Any, Self
 from pydantic import field_validator, model_validator
 
 from kvloom.spec.accelerator import FabricName
+from kvloom.spec.attention import MAX_ROOT_SLOTS
+from kvloom.spec.kv import is_power_of_two
 from kvloom.spec.meshkv import EnergyParams, MeshkvParams
 from kvloom.spec.noc import PAPER
 from kvloom.spec.params import Count, Params, param
 from kvloom.spec.pim.stack import DEVICES, StackParams
+from kvloom.spec.weights import MAX_SEATS, WEIGHT_SHAPE
 
 KINDS = ("meshkv", *DEVICES)
 WORKLOAD = frozenset(
     {"layers", "heads", "kv_heads", "context", "batch", "shared_prefix", "steps", "root_slots"}
+    | {"weights", *WEIGHT_SHAPE}
 )
 """The accelerator's parameters that characterisation varies itself."""
 _MESHKV_MHZ = MeshkvParams.model_fields["clock_mhz"].default
@@ -26,6 +30,20 @@ class MeshkvDieParams(EnergyParams):
     memory_bytes: int = param(
         16 << 30, "meshkv: backing memory", unit="B", source=PAPER, ge=1, le=1 << 52
     )
+    seats: int = param(
+        MAX_SEATS, "meshkv: tokens that share one read of the weights", ge=1, le=MAX_SEATS
+    )
+
+    @property
+    def takes_weights(self) -> bool:
+        """Whether a core of these widths can have matrix lanes and a vector unit."""
+        widths = all(map(is_power_of_two, (self.payload_bits, self.memory_bits)))
+        return widths and not (self.whole_blocks or self.head_dim % self.flit_operands)
+
+    def with_weights(self, **sizes: int) -> Self:
+        """One layer on the same core, with 16-bit matrices."""
+        fixed = {"weights": self.number_format, "layers": 1, "swaps": 0}
+        return self.replace(**fixed, root_slots=MAX_ROOT_SLOTS, **sizes)
 
 
 class CharacteriseParams(StackParams, MeshkvDieParams):

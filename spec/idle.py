@@ -1,11 +1,13 @@
 """The hardware parameters that other parameters leave without effect."""
 
 from kvloom.spec.accelerator import AcceleratorParams
+from kvloom.spec.characterise import MeshkvDieParams
 from kvloom.spec.effect import no_effect
 from kvloom.spec.fabric import FabricParams
 from kvloom.spec.noc import NetworkParams
 from kvloom.spec.params import Params
 from kvloom.spec.plugins import is_plugin
+from kvloom.spec.weights import WEIGHT_SHAPE
 
 _FOR_MOVING_KV = (
     "dedup", "swaps", "swap_steps", "jobs", "reads", "fetch_vn", "coalescing", "coalescing_cycles",
@@ -19,7 +21,8 @@ def note_idle_hardware(params: Params) -> None:
     if isinstance(params, AcceleratorParams) and not params.moves_kv:
         no_effect(*_FOR_MOVING_KV, because="the near fabric moves no KV")
     if isinstance(params, AcceleratorParams) and not params.has_weights:
-        no_effect("hidden", "mlp", "vocabulary", "seats", because="the core has no weights")
+        seats = () if isinstance(params, MeshkvDieParams) else ("seats",)
+        no_effect(*WEIGHT_SHAPE, *seats, because="the core has no weights")
     if not params.dedup:
         no_effect("tags", "bloom", "bloom_bits", because="dedup is off")
     if not params.bloom:

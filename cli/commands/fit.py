@@ -1,10 +1,11 @@
-"""Find the fastest attention accelerator for a model that fits a board.
+"""Find the fastest accelerator that fits a board, for attention or a whole model.
 
 It searches fabrics, meshes, widths and lanes; whatever you give stays fixed. It confirms its choice
 by synthesis and on the golden model, and writes a config for generate, synth, cosim and meshkv.
 The exit status is 1 if nothing fits.
 
 examples:
+  kvloom fit llama-2-7b --board kv260 --whole-model --weights q4_0 --context 512
   kvloom fit mistral-7b --board kv260 --context 4k --set kv_format=q8_0
   kvloom fit llama-2-7b --board u280 --mesh 8x8 --fabric meshkv --set payload_bits=512
 """
@@ -20,7 +21,8 @@ PARAMS = FitParams
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_parameters(parser, PARAMS, "[model]", "--board", "--context T", "--batch B", "--mesh WxH")
-    add_parameters(parser, PARAMS, "--fabric", "--max-share FRACTION")
+    add_parameters(parser, PARAMS, "--fabric", "--max-share FRACTION", "--whole-model")
+    add_parameters(parser, PARAMS, "--weights FORMAT")
 
 
 def run(args: argparse.Namespace) -> Outcome:
@@ -46,7 +48,7 @@ def run(args: argparse.Namespace) -> Outcome:
     if r.fits:
         timing = facts(
             ("step", r.cycles, f"cycles at an assumed {r.clock_mhz:g} MHz"),
-            ("rate", r.tokens_per_s, "tokens/s for attention only"),
+            ("rate", r.tokens_per_s, f"tokens/s for {r.covers}"),
             ("memory utilisation", f"{r.memory_utilisation:.1%}"),
             ("limit", r.limit),
         )

@@ -54,6 +54,11 @@ def write_project(board: str, params: VivadoParams, out: Path) -> tuple[Path, tu
 
 
 def _require_room(params: VivadoParams, room: int, where: str) -> None:
+    if memory_bytes(params) > room and params.has_weights:
+        raise InputError(
+            f"this core's largest model and its KV cache take {memory_bytes(params) / 2**30:.1f} "
+            f"GiB, which {where} cannot hold; choose a smaller model or narrower weights"
+        )
     if memory_bytes(params) > room:
         raise InputError(
             f"this KV cache spans {paged_bytes(params) / 2**30:.1f} GiB, and {where} must hold "
@@ -69,6 +74,8 @@ def _deal_tiles(params: VivadoParams, ports: int) -> dict[int, list[str]]:
             shares.index(node) * ports // len(shares) if node in shares else node * ports // nodes
         )
         buses[port].append(f"core/m_axi_tile{node}")
+    if params.has_weights:
+        buses[0].append("core/m_axi_model")  # Most of what it uses lies in share 0.
     return dict(sorted(buses.items()))
 
 

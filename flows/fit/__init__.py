@@ -3,19 +3,23 @@
 from collections.abc import Container, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import tomli_w
 
 from kvloom.boards.board import PRESETS as BOARDS
 from kvloom.boards.board import Board, load_board
 from kvloom.boards.targets import RESOURCE_NAMES, Resources
+from kvloom.flows.decode.core import on_board
 from kvloom.flows.fit.candidates import candidates
 from kvloom.flows.fit.search import Core, fastest
 from kvloom.flows.fit.workload import longest_context, memory_problem, workload
+from kvloom.flows.inputs.checkpoints import load_decoder
 from kvloom.flows.meshkv import MeshkvResult, meshkv
 from kvloom.flows.synth import synth
+from kvloom.model.engine.timing import step_bytes, step_cycles
 from kvloom.model.llm.presets import PRESETS as MODELS
+from kvloom.model.meshkv.report import BOUND_SHARE
 from kvloom.spec.accelerator import AcceleratorParams
 from kvloom.spec.effect import no_effect
 from kvloom.spec.errors import InputError
@@ -42,6 +46,7 @@ class FitResult:
         core: The parameters that were searched, or given in their place.
         synthesised: ``resources`` and ``shares`` are Yosys's, and not estimates.
         fullest: The resource of which the core takes the largest share.
+        covers: What ``cycles``, the rate and the utilisation are of.
         limit: What sets the pace of a step, or what there is too little of.
     """
 
@@ -54,6 +59,7 @@ class FitResult:
     shares: Mapping[str, float]
     fullest: str
     limit: str
+    covers: str
     cycles: int | None
     tokens_per_s: float | None
     memory_utilisation: float | None
@@ -63,6 +69,16 @@ class FitResult:
     problem: str | None
     notes: Sequence[str]
     params: FitParams = field(metadata=UNLISTED)
+
+
+class _Token(NamedTuple):
+    """A whole token of every stream."""
+
+    cycles: int
+    tokens_per_s: float
+    memory_utilisation: float
+    limit: str
+    notes: Sequence[str] = ()
 
 
 @writes
@@ -76,7 +92,8 @@ def fit(
         raise InputError("a placement of your own has no RTL, so it cannot be fitted to a board")
     board = load_board(params.board)
     base, window = workload(params, board)
-    cores = [Core(p, board, window) for p in candidates(base, board)]
+    decoder = load_decoder(params.model) if params.whole_model else None
+    cores = [Core(p, board, window, decoder) for p in candidates(base, board)]
     core, real, problem = _choose(cores, params, base)
 
     resources, p = real or core.resources, core.params
@@ -84,18 +101,20 @@ def fit(
     fullest = max(shares, key=lambda name: shares[name])
     step = None if problem else _time(core, params.board)
     chosen = p.model_dump(mode="json", include={*SEARCHED} - (set() if p.moves_kv else {"reads"}))
+    chosen |= p.model_dump(include={"weights", "seats"}) if decoder else {}
     lacking = "memory size" if memory_problem(p, board) else RESOURCE_NAMES[fullest]
     config = write_text(out / _CONFIG, _config(params, chosen, core)) if out and step else None
     return FitResult(
         fits=step is not None,
         board=board.name,
         context=p.context,
-        core={name: chosen[name] for name in SEARCHED if name in chosen},
+        core={name: chosen[name] for name in (*SEARCHED, "weights", "seats") if name in chosen},
         synthesised=real is not None,
         resources=resources,
         shares=shares,
         fullest=fullest,
         limit=step.limit if step else lacking,
+        covers="the whole model" if decoder else "attention only",
         cycles=step and step.cycles,
         tokens_per_s=step and step.tokens_per_s,
         memory_utilisation=step and step.memory_utilisation,
@@ -155,7 +174,7 @@ def _advice(
         f"{share:.0%} of the {RESOURCE_NAMES[n]}" for n, share in shares.items() if share > most
     )
     remedies = []
-    for name in (name for name in (*SEARCHED, "kv_format") if name in params.fixed):
+    for name in (name for name in (*SEARCHED, "kv_format", "seats") if name in params.fixed):
         freed = candidates({key: value for key, value in base.items() if key != name}, board)
         if any(max(Core(p, board, p.context).shares().values()) <= most for p in freed):
             remedies.append(f"leave out {name}")
@@ -169,8 +188,14 @@ def _advice(
     )
 
 
-def _time(core: Core, board: str) -> MeshkvResult:
+def _time(core: Core, board: str) -> MeshkvResult | _Token:
     p = core.params
+    if core.decoder:
+        placed = on_board(p, core.board)
+        cycles = step_cycles(core.decoder, placed.params)
+        share = placed.utilisation(step_bytes(core.decoder, p, p.context), cycles)
+        limit = "memory rate" if share >= BOUND_SHARE else "the tiles' ports and the vector unit"
+        return _Token(cycles, p.batch * p.clock_mhz * 1e6 / cycles, share, limit)
     layer_words = 2 * p.batch * p.heads * core.window * p.token_words * p.steps
     affordable = max(1, int(_MOST_WORDS / layer_words / p.mesh.width)) * p.mesh.width
     return meshkv(p.replace(board=board, layers=min(p.layers, affordable)))
@@ -189,5 +214,6 @@ def _config(params: FitParams, chosen: Mapping[str, Any], core: Core) -> str:
         "model": anchored(params.model, MODELS),
         "memory": anchored(values.pop("board"), BOARDS),
     }
-    heading = "# From `kvloom fit`. Pass it with --config to generate, synth, cosim or meshkv.\n"
+    users = "decode or pack" if core.decoder else "or meshkv"
+    heading = f"# From `kvloom fit`. Pass it with --config to generate, synth, cosim, {users}.\n"
     return heading + tomli_w.dumps(values)

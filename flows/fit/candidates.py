@@ -48,6 +48,9 @@ def _outlines(base: Mapping[str, Any], board: Board) -> Iterator[dict[str, Any]]
     }
     if base.get("payload_bits", _WIDTHS[0]) not in _WIDTHS:
         options["memory_bits"] = [base["payload_bits"]]
+    if base.get("weights", "none") != "none":
+        options["fabric"] = _FABRICS[:1]  # The links then carry activations and products alone.
+        options["payload_bits"] = [n for n in _WIDTHS if base["head_dim"] * 16 % n == 0] or _WIDTHS
     options |= {name: [base[name]] for name in options if name in base}
     for values in itertools.product(*options.values()):
         yield dict(zip(options, values, strict=True))

@@ -4,6 +4,7 @@ import math
 
 from kvloom.spec.accelerator import AcceleratorParams
 from kvloom.spec.attention import MERGE_LATENCY
+from kvloom.spec.matrix import matrix_shape
 from kvloom.spec.quantiser import PIECE_ELEMENTS
 
 _COMMAND_CYCLES = 2
@@ -37,6 +38,23 @@ def rough_cycles(p: AcceleratorParams, tokens: int) -> float:
         cycles = tasks * max(each, merging / p.mesh.width) + merging / min(bundle, p.mesh.width)
     flit_cycles = p.flit_operands / PIECE_ELEMENTS if p.quantises else _COMMAND_CYCLES
     return cycles + 2 * p.batch * p.kv_heads * p.append_flits * max(flit_cycles, _COMMAND_CYCLES)
+
+
+def rough_weight_cycles(p: AcceleratorParams) -> float:
+    """For a layer's matrices, and for what the vector unit does while the tiles wait."""
+    shape, q, kv = matrix_shape(p), p.heads * p.head_dim, p.kv_heads * p.head_dim
+    matrices = [
+        (q, p.hidden),
+        (p.hidden, q),
+        (p.hidden, p.mlp),
+        *[(kv, p.hidden), (p.mlp, p.hidden)] * 2,
+    ]
+    words = sum(
+        -(-rows // (shape.panel_rows * shape.tiles)) * shape.panel_words(columns)
+        for rows, columns in matrices
+    )
+    alone = (4 * p.hidden + 2 * q + kv + p.mlp) / shape.panel_rows
+    return -(-p.batch // p.seats) * words / p.memory_rate + p.batch * alone
 
 
 def _word_cycles(p: AcceleratorParams, heads: int) -> float:

@@ -1,14 +1,16 @@
 """Choosing among the cores that fit, by estimates first and then by the twin."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 
 from kvloom.boards.board import Board
 from kvloom.boards.estimate import estimate
 from kvloom.boards.targets import Resources
-from kvloom.flows.fit.pace import rough_cycles
+from kvloom.flows.fit.pace import rough_cycles, rough_weight_cycles
 from kvloom.flows.inputs.boards import shared_rate
+from kvloom.model.engine.decoder import Decoder
+from kvloom.model.engine.timing import step_cycles
 from kvloom.model.meshkv.session import Session
 from kvloom.spec import progress
 from kvloom.spec.meshkv import MeshkvParams
@@ -21,11 +23,13 @@ _NO_CORRECTION: Mapping[str, float] = {}
 
 @dataclass(eq=False)
 class Core:
-    """``window`` is that of the layer by which cores are compared."""
+    """``window`` is that of the layer by which cores are compared. One with weights has a
+    ``decoder``."""
 
     params: MeshkvParams
     board: Board
     window: int
+    decoder: Decoder | None = None
 
     @cached_property
     def resources(self) -> Resources:
@@ -49,10 +53,14 @@ class Core:
 
     @cached_property
     def rough_cycles(self) -> float:
-        return rough_cycles(self._one_layer, self.window)
+        p = self._one_layer
+        return rough_cycles(p, self.window) + (rough_weight_cycles(p) if p.has_weights else 0)
 
     @cached_property
     def cycles(self) -> int:
+        if self.decoder:
+            layer = replace(self.decoder, layers=1, windows=(self.window,))
+            return step_cycles(layer, self._one_layer, head=False)
         session, length = Session(self._one_layer), self.params.context
         session.run(session.append(0, length - 1))
         session.run(session.attend(0, length, self.window))

@@ -4,16 +4,20 @@ from collections.abc import Mapping
 from typing import Any
 
 from kvloom.boards.board import Board
+from kvloom.flows.decode.core import lack_of_room as lack_of_room_for
 from kvloom.flows.inputs.boards import lack_of_room, size_text, with_board_defaults
+from kvloom.flows.inputs.checkpoints import load_decoder
 from kvloom.flows.inputs.shapes import fit_model
 from kvloom.flows.inputs.support import model_for
 from kvloom.spec.fabric import MODEL_SHAPE
 from kvloom.spec.fit import FitParams
 from kvloom.spec.meshkv import FROM_BOARD, MeshkvParams
 from kvloom.spec.paging import paged_bytes
+from kvloom.spec.weights import MAX_SEATS, WEIGHT_SHAPE
 
 _WORKLOAD = {*MODEL_SHAPE, *FROM_BOARD, "model", "context", "batch", "window", "block_tokens"}
 _ANY_CORE = {"fabric": "near", "mesh": "1x1", "payload_bits": 64}
+_OF_WEIGHTS = ("weights", *WEIGHT_SHAPE)
 
 
 def workload(params: FitParams, board: Board) -> tuple[dict[str, Any], int]:
@@ -26,6 +30,9 @@ def workload(params: FitParams, board: Board) -> tuple[dict[str, Any], int]:
     p = with_board_defaults(MeshkvParams.of(_ANY_CORE, given), board)
     p, windows, _ = fit_model(p, p.model, p.window)
     base = fixed | p.model_dump(include={*MODEL_SHAPE, *FROM_BOARD, "context"})
+    if params.whole_model:
+        usual = {"weights": "fp16", "seats": min(p.batch, MAX_SEATS)}
+        base = usual | base | load_decoder(p.model).sizes | fixed
     if "context" not in fixed:
         longest = model_for("hardware", p.model).trained_context or p.context
         base["context"] = longest_context(base | {"context": min(p.context, longest)}, board) or 1
@@ -34,6 +41,8 @@ def workload(params: FitParams, board: Board) -> tuple[dict[str, Any], int]:
 
 
 def memory_problem(p: MeshkvParams, board: Board) -> str | None:
+    if p.has_weights:
+        return lack_of_room_for(load_decoder(p.model), p, board)
     if problem := lack_of_room(p, board):
         return problem
     if (span := paged_bytes(p)) > board.memory_bytes:
@@ -47,7 +56,9 @@ def memory_problem(p: MeshkvParams, board: Board) -> str | None:
 def longest_context(base: Mapping[str, Any], board: Board) -> int | None:
     """The context of ``base``, or else the largest power of two below it, that the memory holds."""
     given = {
-        name: base[name] for name in (*_WORKLOAD, "kv_format", "shared_prefix") if name in base
+        name: base[name]
+        for name in (*_WORKLOAD, *_OF_WEIGHTS, "kv_format", "shared_prefix")
+        if name in base
     }
     context = base["context"]
     while context and memory_problem(

@@ -27,6 +27,7 @@ from kvloom.spec.idle import note_idle_workload
 from kvloom.spec.params import Params
 from kvloom.spec.tools.cache import cached_folder, digest
 from kvloom.spec.tools.sources import source_digest
+from kvloom.spec.weights import WeightParams
 
 
 @dataclass(frozen=True)
@@ -75,7 +76,9 @@ def generate(
         axi, axi_texts = axi_files(design, params, verilog, out, prefix=prefix, part=part)
     else:
         no_effect("part", because=f"{design.name} has no AXI top")
-    driver = driver_files(top, out) if axi and design.name == "meshkv" else {}
+    has_weights = isinstance(params, WeightParams) and params.has_weights
+    is_driven = axi and design.name == "meshkv"
+    driver = driver_files(top, out, has_weights=has_weights) if is_driven else {}
     result = write_bundle(verilog, design, params, out, prefix, axi_texts | driver)
     return replace(
         result, files=(*result.files, *axi_texts, *driver), axi=axi, driver=tuple(driver)

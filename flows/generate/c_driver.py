@@ -7,7 +7,7 @@ FOLDER = "driver"
 _SOURCES = Path(__file__).with_name(FOLDER)
 
 
-def driver_files(core: str, out: Path) -> dict[Path, str]:
+def driver_files(core: str, out: Path, *, has_weights: bool) -> dict[Path, str]:
     """``core`` is the core's module, whose name then starts every name in the driver."""
 
     def renamed(text: str) -> str:
@@ -17,4 +17,5 @@ def driver_files(core: str, out: Path) -> dict[Path, str]:
     return {
         out / FOLDER / renamed(source.name): renamed(source.read_text(encoding="utf-8"))
         for source in sorted(_SOURCES.iterdir())
+        if has_weights or source.stem != "meshkv_text"
     }

@@ -15,6 +15,9 @@ from kvloom.spec.params import Params, param
 
 Span = tuple[Size, Size]
 _VALUE_BYTES = 2
+_SAMPLES = 2 * (np.arange(16) * (math.sqrt(5) - 1) / 2 % 1) - 1
+_SAMPLES = np.concatenate([_SAMPLES, -_SAMPLES])
+"""Places in a chunk, from -1 to 1, that beat with no period of an axis."""
 
 
 class Lattice(Params):
@@ -34,6 +37,7 @@ class Lattice(Params):
     time_s: Surface = param(..., "Time without pauses", unit="s")
     energy_j: Surface = param(..., "Energy", unit="J")
     cut_cost: Surface | None = param(None, "What a block scores; its time if not given")
+    query_by_query: bool = param(False, "Attention: it was measured for one query of a chunk")
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -59,7 +63,11 @@ class Lattice(Params):
         stored = work.operand_bytes / self.operand_bytes
         scale = max(stored, _VALUE_BYTES * work.operand_values / self.operand_bytes)
         x, y, z = work.shape
-        time_s, energy_j = self._read(x * scale, y, z)
+        if self.query_by_query and work.walk is not None:
+            z = z / (queries := work.vectors / y)
+            time_s, energy_j = self._read_chunk(x * scale, y, z, (work.walk - 1) * scale, queries)
+        else:
+            time_s, energy_j = self._read(x * scale, y, z)
         time_s, energy_j = time_s * work.copies, energy_j * work.copies
         # A line continued far past the measured points may slip just under the hardware's limits.
         time_s = larger(time_s, work.flops / peaks.peak_flops)
@@ -71,6 +79,15 @@ class Lattice(Params):
             multiplying_j = smaller(work.flops * peaks.flop_energy_j, energy_j)
             energy_j = multiplying_j + share * (energy_j - multiplying_j)
         return Cost(time_s, energy_j, scale != 1 or outside((x * scale, y, z), self.ranges))
+
+    def _read_chunk(
+        self, x: Amount, y: Amount, z: Amount, reach: Amount, queries: Amount
+    ) -> tuple[Amount, Amount]:
+        """For queries whose contexts lie evenly within ``reach`` of ``x``."""
+        x, y, z, reach = (np.expand_dims(size, -1) for size in (x, y, z, reach))
+        costs = self._read(x + reach * _SAMPLES, y, z)
+        time_s, energy_j = (queries * cost.mean(axis=-1) for cost in costs)
+        return time_s, energy_j
 
     def _read(self, x: Amount, y: Amount, z: Amount) -> tuple[Amount, Amount]:
         if not isinstance(x + y + z, np.ndarray):

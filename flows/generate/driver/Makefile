@@ -10,7 +10,7 @@ DEVICE = verilated
 CC := $(or $(shell command -v $(CC)),x86_64-conda-linux-gnu-cc)
 CFLAGS = -O2 -std=c99 -Wall -Wextra
 NAME = $(basename $(notdir $(PROGRAM)))
-OBJECTS = objects/program.o objects/meshkv.o
+OBJECTS = objects/program.o $(patsubst %.c,objects/%.o,meshkv.c $(wildcard meshkv_text.c))
 MODEL = objects/verilated
 
 # Always linked afresh, since DEVICE or the flags may have changed.
@@ -31,6 +31,7 @@ endif
 
 objects/program.o: $(PROGRAM)
 objects/meshkv.o: meshkv.c
+objects/meshkv_text.o: meshkv_text.c
 $(OBJECTS):
 	mkdir -p objects
 	$(CC) $(CPPFLAGS) $(CFLAGS) -I. -c $^ -o $@

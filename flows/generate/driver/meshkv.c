@@ -13,8 +13,7 @@
 #define ERRORS (MEMORY_ERRORS | MESHKV_AXI_STATUS_BAD_COMMAND | MESHKV_AXI_STATUS_TIMEOUT)
 
 #define READ(core, name) (core)->access.read((core)->access.device, MESHKV_AXI_##name##_OFFSET)
-#define WRITE(core, name, value) \
-    (core)->access.write((core)->access.device, MESHKV_AXI_##name##_OFFSET, (uint32_t)(value))
+#define WRITE MESHKV_WRITE
 #define WRITE_ADDRESS(core, name, address) \
     (WRITE(core, name##_LOW, address), WRITE(core, name##_HIGH, (address) >> 32))
 #define SET(header, name, value) \
@@ -101,7 +100,7 @@ static size_t list_room(const struct meshkv *core) {
     return sizeof core->buffer - HEADER_BYTES - core->list_bytes;
 }
 
-static int await_list(struct meshkv *core) {
+static int await_done(struct meshkv *core) {
     for (;;) {
         uint32_t status = READ(core, STATUS);
         if (status & MESHKV_AXI_STATUS_BAD_COMMAND) {
@@ -116,6 +115,14 @@ static int await_list(struct meshkv *core) {
     }
 }
 
+/* Leaves the core at rest, whether or not its work has failed. */
+static int conclude(struct meshkv *core, int error) {
+    if (error) return meshkv_recover(core) ? MESHKV_STUCK : error;
+    begin_list(core);
+    WRITE(core, CONTROL, MESHKV_AXI_CONTROL_ACKNOWLEDGE);
+    return MESHKV_OK;
+}
+
 /* Carries the list out, and begins the next. */
 static int run_list(struct meshkv *core) {
     int error = MESHKV_NO_ACCESS;
@@ -124,12 +131,9 @@ static int run_list(struct meshkv *core) {
         WRITE(core, SERIAL, core->serial);
         WRITE(core, LIST_BEATS, core->list_bytes / MESHKV_AXI_BEAT_BYTES);
         WRITE(core, CONTROL, MESHKV_AXI_CONTROL_START);
-        error = await_list(core);
+        error = await_done(core);
     }
-    if (error) return meshkv_recover(core) ? MESHKV_STUCK : error;
-    begin_list(core);
-    WRITE(core, CONTROL, MESHKV_AXI_CONTROL_ACKNOWLEDGE);
-    return MESHKV_OK;
+    return conclude(core, error);
 }
 
 static int make_room(struct meshkv *core, size_t bytes) {
@@ -258,18 +262,20 @@ static int take_model(struct meshkv *core, const struct meshkv_model *model) {
 }
 
 /* Equal shares, so that each lies behind its own tile's port. The last ends with list and results. */
-static int share_memory(struct meshkv *core) {
+static int share_memory(struct meshkv *core, uint64_t model_bytes) {
     const uint64_t skipped = -core->access.address % PAGE_BYTES, base = core->access.address + skipped;
     const uint64_t usable = core->access.bytes > skipped ? core->access.bytes - skipped : 0;
     const uint64_t pages = least(usable / MESHKV_AXI_SHARES / PAGE_BYTES, UINT32_MAX);
-    const uint64_t kept = 2 * sizeof core->buffer + MESHKV_AXI_SPARE_BYTES;
+    const uint64_t kept = model_bytes + 2 * sizeof core->buffer + MESHKV_AXI_SPARE_BYTES;
     if (pages * PAGE_BYTES < kept + MESHKV_AXI_FRAME_BYTES) return MESHKV_NO_MEMORY;
     const uint32_t frames = least((pages * PAGE_BYTES - kept) / MESHKV_AXI_FRAME_BYTES, MESHKV_AXI_MAX_FRAMES);
     for (uint32_t block = 0; block < MESHKV_AXI_RING_TILES; block++)
         for (uint32_t frame = frames; frame; frame--)
             core->pools[block].free[core->pools[block].free_count++] = frame;
     core->list_address = base + MESHKV_AXI_SHARES * pages * PAGE_BYTES - 2 * sizeof core->buffer;
-    WRITE_ADDRESS(core, BASE, base);
+    core->first_share = base;
+    core->share_bytes = pages * PAGE_BYTES;
+    WRITE_ADDRESS(core, BASE, base + model_bytes);
     WRITE(core, TILE_PAGES, pages);
     WRITE(core, FRAMES, frames);
     WRITE_ADDRESS(core, LIST, core->list_address);
@@ -279,6 +285,11 @@ static int share_memory(struct meshkv *core) {
 }
 
 int meshkv_open(struct meshkv *core, const struct meshkv_access *access, const struct meshkv_model *model) {
+    return meshkv_open_above(core, access, model, 0);
+}
+
+int meshkv_open_above(struct meshkv *core, const struct meshkv_access *access, const struct meshkv_model *model,
+                      uint32_t model_pages) {
     const struct meshkv_access given = *access;
     const struct meshkv_model wanted = *model;
     int error;
@@ -287,7 +298,8 @@ int meshkv_open(struct meshkv *core, const struct meshkv_access *access, const s
     if (READ(core, ID) != MESHKV_AXI_ID_VALUE || READ(core, PARAMETERS) != MESHKV_AXI_PARAMETERS_VALUE ||
         READ(core, FORMAT_VERSION) != MESHKV_AXI_FORMAT_VERSION_VALUE)
         return MESHKV_WRONG_CORE;
-    if ((error = take_model(core, &wanted)) || (error = meshkv_recover(core)) || (error = share_memory(core))) {
+    if ((error = take_model(core, &wanted)) || (error = meshkv_recover(core)) ||
+        (error = share_memory(core, (uint64_t)model_pages * PAGE_BYTES))) {
         core->model.layers = 0;
         return error;
     }
@@ -393,6 +405,27 @@ int meshkv_step(struct meshkv *core, uint32_t layer, uint32_t window, size_t cou
     return end_work(core, streams, count, layer, more, error);
 }
 
+#ifdef MESHKV_AXI_SEATS
+int meshkv_begin_runs(struct meshkv *core, const int *streams, size_t count, uint32_t more) {
+    unsigned char is_named[MESHKV_AXI_MAX_STREAMS] = {0};
+    for (size_t i = 0; i < count; i++)
+        if (!is_stream(core, streams[i]) || is_named[streams[i]]++) return MESHKV_BAD_ARGUMENT;
+    int error = begin_work(core, streams, count, 0, more);
+    if (!error && core->list_bytes) error = run_list(core);
+    return error ? end_work(core, streams, count, 0, more, error) : MESHKV_OK;
+}
+
+int meshkv_run(struct meshkv *core) {
+    WRITE(core, CONTROL, MESHKV_AXI_CONTROL_RUN);
+    return conclude(core, await_done(core));
+}
+
+int meshkv_end_runs(struct meshkv *core, const int *streams, size_t count, uint32_t more, int error) {
+    for (uint32_t layer = 0; layer < core->model.layers; layer++) end_work(core, streams, count, layer, more, error);
+    return error;
+}
+#endif
+
 uint16_t meshkv_operand(float value) {
     uint32_t bits;
     memcpy(&bits, &value, sizeof bits);
@@ -412,16 +445,23 @@ const char *meshkv_explain(const struct meshkv *core, int error) {
     switch (error) {
     case MESHKV_WRONG_CORE: return "this driver was not generated with the core that is there";
     case MESHKV_BAD_MODEL: return "the model's shape or scale is beyond what the core was generated for";
-    case MESHKV_BAD_ARGUMENT: return "no such stream, layer or tokens, a stream named twice, or a null pointer";
+    case MESHKV_BAD_ARGUMENT: return "no such stream, layer or tokens, a stream named twice, a null pointer, or no model loaded";
     case MESHKV_NO_STREAM: return "every stream is in use; let one leave";
     case MESHKV_NO_FRAME: return "no frame is free for the new tokens; let a stream leave, and try again";
     case MESHKV_TOO_LONG: return "the stream would be longer than the core's longest context";
-    case MESHKV_NO_MEMORY: return "the memory has no room for one frame at each tile";
+    case MESHKV_NO_MEMORY: return "the memory has no room for the model, if there is one, and a frame at each tile";
     case MESHKV_NO_ACCESS: return "an access function failed";
     case MESHKV_REFUSED: return core->fault < sizeof faults / sizeof *faults ? faults[core->fault] : "the core is gone";
     case MESHKV_MEMORY_ERROR: return "memory answered the core with an error";
     case MESHKV_TIMEOUT: return "the core stood still, or was reset, before it had finished";
     case MESHKV_STUCK: return "the core's reset does not end, since one of its buses is not answering";
+    case MESHKV_BAD_FILE: return "the file is not from `kvloom pack`, or is cut off, or fails its checksum";
+    case MESHKV_OTHER_VERSION: return "the file has another format version; pack it with this driver's kvloom";
+    case MESHKV_OTHER_CORE: return "the model was packed for another core; give `kvloom pack` this one with --rtl";
+    case MESHKV_OTHER_IMAGE: return "the image and the program are not from the same run of `kvloom pack`";
+    case MESHKV_BAD_MEMORY: return "the core's memory does not read back what was stored in it";
+    case MESHKV_DIFFERS: return "it is the first whose output differs from its known-good checksum";
+    case MESHKV_NOT_FINITE: return "a logit is not finite; meshkv_text_state() shows in which layer that begins";
     default: return error >= 0 ? "no error" : "unknown error";
     }
 }

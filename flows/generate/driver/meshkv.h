@@ -27,7 +27,14 @@ enum meshkv_error {
     MESHKV_REFUSED = -9,
     MESHKV_MEMORY_ERROR = -10,
     MESHKV_TIMEOUT = -11,
-    MESHKV_STUCK = -12
+    MESHKV_STUCK = -12,
+    MESHKV_BAD_FILE = -13,
+    MESHKV_OTHER_VERSION = -14,
+    MESHKV_OTHER_CORE = -15,
+    MESHKV_OTHER_IMAGE = -16,
+    MESHKV_BAD_MEMORY = -17,
+    MESHKV_DIFFERS = -18,
+    MESHKV_NOT_FINITE = -19
 };
 
 /* How to reach a core. The functions that return an int return 0 if they succeed. */
@@ -73,7 +80,7 @@ struct meshkv {
     struct meshkv_access access;
     struct meshkv_model model;
     uint32_t scale_bits, vector_beats, serial;
-    uint64_t list_address;
+    uint64_t first_share, share_bytes, list_address;
     size_t list_bytes;
     struct meshkv_stream streams[MESHKV_AXI_MAX_STREAMS];
     struct meshkv_pool pools[MESHKV_AXI_RING_TILES];
@@ -115,6 +122,22 @@ int meshkv_recover(struct meshkv *core);
 uint16_t meshkv_operand(float value);
 
 const char *meshkv_explain(const struct meshkv *core, int error);
+
+/* ---- The rest is for the driver's own files. ---- */
+
+#define MESHKV_WRITE(core, name, value) \
+    (core)->access.write((core)->access.device, MESHKV_AXI_##name##_OFFSET, (uint32_t)(value))
+
+/* Like meshkv_open(), but each share starts with `model_pages` that the cache leaves alone. */
+int meshkv_open_above(struct meshkv *core, const struct meshkv_access *access,
+                      const struct meshkv_model *model, uint32_t model_pages);
+
+#ifdef MESHKV_AXI_SEATS
+/* These enclose runs that add `more` tokens to each stream. The tokens count if `error` is 0. */
+int meshkv_begin_runs(struct meshkv *core, const int *streams, size_t count, uint32_t more);
+int meshkv_run(struct meshkv *core);
+int meshkv_end_runs(struct meshkv *core, const int *streams, size_t count, uint32_t more, int error);
+#endif
 
 #ifdef __cplusplus
 }
