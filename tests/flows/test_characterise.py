@@ -1,10 +1,12 @@
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 from kvloom.flows.characterise import characterise
 from kvloom.flows.dies import load_die
 from kvloom.flows.mocap import mocap
+from kvloom.model.die import engine
 from kvloom.model.die.check import check_kernel
 from kvloom.model.die.work import Cost, Heads
 from kvloom.model.pim import stack
@@ -34,6 +36,9 @@ def test_a_profile_follows_the_twin_on_other_shapes(kind):
         assert said == pytest.approx((twin.time_s, twin.energy_j, False), rel=0.02)
 
 
+SMALL = {"kind": "meshkv", "mesh": "2x1", "head_dim": 32, "block_tokens": 32, "contexts": 1}
+
+
 def test_the_check_notices_a_twin_that_has_changed():
     def slower(context, streams, sharing):
         params = StackParams(device="fc-pim", clock_mhz=1200)
@@ -60,21 +65,34 @@ def test_fewer_fpus_a_bank_slow_the_wafer(kvloom):
 
 
 def test_a_narrower_payload_slows_the_wafer(tmp_path):
-    small = {"kind": "meshkv", "mesh": "2x1", "head_dim": 32, "block_tokens": 32, "contexts": 1}
     latency_s = {}
     for bits in (128, 256):
-        params = CharacteriseParams.of(small, {"payload_bits": bits, "checks": 8})
+        params = CharacteriseParams.of(SMALL, {"payload_bits": bits, "checks": 8})
         result = characterise(params, out=tmp_path / str(bits))
-        assert result.checks[0].mean_time_error < 0.02
-        assert result.origin == "roofline gemm, cycle-level prefill, cycle-level decode"
+        assert [check.mean_time_error < 0.02 for check in result.checks] == [True] * 3
+        assert result.origin == "cycle-level"
         latency_s[bits] = prefill(str(result.profile)).latency_s
     assert latency_s[128] > 1.5 * latency_s[256]
 
 
 @pytest.mark.long
 def test_the_default_accelerator_follows_its_twin():
-    (check,) = characterise(CharacteriseParams(kind="meshkv")).checks
-    assert max(check.mean_time_error, check.mean_energy_error) < 0.02
+    for check in characterise(CharacteriseParams(kind="meshkv")).checks:
+        assert max(check.mean_time_error, check.mean_energy_error) < 0.02
+
+
+def test_a_chunk_of_a_prompt_costs_what_its_tokens_do_on_the_twin():
+    params = CharacteriseParams.of(SMALL, {"payload_bits": 256, "checks": 0})
+    die, hardware = characterise(params).die, params.accelerator
+    for tokens, prefix in ((64, 0), (40, 150)):
+        each = [engine.prompt_token(hardware, prefix + n + 1, 2, 3) for n in range(tokens)]
+        cost = die.prefill(Heads.plain(6, 2, 32), tokens, prefix)
+        assert cost[:2] == pytest.approx(np.sum(each, axis=0)[:2], rel=0.03)
+
+
+def test_a_core_that_can_have_no_weights_keeps_the_roofline():
+    params = CharacteriseParams.of(SMALL, {"payload_bits": 192, "head_dim": 24, "checks": 0})
+    assert characterise(params).origin == "roofline gemm, cycle-level prefill, cycle-level decode"
 
 
 def test_resolved_parameters_can_be_given_again():
