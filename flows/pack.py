@@ -60,7 +60,9 @@ def pack(params: PackParams, *, out: Path, seed: int = 1, force: bool = False) -
         session, program = image.session(core.params), image.program
         with progress.task("running the test prompt"):
             next(Speaker(session, program).speak(prompt))
-        checks = [zlib.crc32(row) for row in (*session.states(program), session.logits(program))]
+        checks = [
+            zlib.crc32(row.data) for row in (*session.states(program), session.logits(program))
+        ]
         pieces = [
             vocabulary.piece(token) if vocabulary else b" %d" % token
             for token in range(decoder.vocabulary)

@@ -14,6 +14,7 @@ from kvloom.spec.fabric import MODEL_SHAPE
 from kvloom.spec.files.manifest import Manifest
 from kvloom.spec.meshkv import RUN_ONLY
 from kvloom.spec.params import Params
+from kvloom.spec.weights import WeightParams
 
 
 def resolve(
@@ -32,20 +33,30 @@ def resolve(
             raise InputError(f"{design.name} takes {wanted}, not {given}")
         return design, params
     recorded = _recorded(design, rtl) if rtl else {}
-    layers = design.params.model_fields.get("weights"), recorded, config or {}, params or {}
-    stated = [layers[0].default if layers[0] else "none", *(x.get("weights") for x in layers[1:])]
-    is_whole = str([each for each in stated if each][-1]).strip().lower() != "none"
+    is_whole = _has_weights(design, recorded, config or {}, params or {})
     shape = _shape(design, model, is_whole) if model else {}
-    config = configured(design, config or {}, is_whole)
+    config = configured(design, config or {}, params or {})
     return design, design.params.of(recorded, config, shape, params or {})
 
 
-def configured(design: Design[Any], config: Mapping[str, Any], is_whole: bool) -> Mapping[str, Any]:
+def configured(
+    design: Design[Any], config: Mapping[str, Any], *others: Mapping[str, Any]
+) -> Mapping[str, Any]:
     """The accelerator also takes the config of ``kvloom meshkv``, such as ``fit`` writes."""
     if not issubclass(design.params, AcceleratorParams):
         return config
+    is_whole = _has_weights(design, config, *others)
     shape = _shape(design, str(config["model"]), is_whole) if "model" in config else {}
     return shape | {name: value for name, value in config.items() if name not in RUN_ONLY}
+
+
+def _has_weights(design: Design[Any], *layers: Mapping[str, Any]) -> bool:
+    """The last of the ``layers`` that says so decides."""
+    if not issubclass(design.params, WeightParams):
+        return False
+    stated = [layer["weights"] for layer in layers if "weights" in layer]
+    weights = stated[-1] if stated else design.params.model_fields["weights"].default
+    return str(weights).strip().lower() != "none"
 
 
 def _recorded(design: Design[Any], rtl: Path) -> dict[str, Any]:
@@ -61,7 +72,7 @@ def _recorded(design: Design[Any], rtl: Path) -> dict[str, Any]:
 
 
 def _shape(design: Design[Any], model: str, is_whole: bool) -> dict[str, Any]:
-    if is_whole and "weights" in design.params.model_fields:
+    if is_whole:
         from kvloom.flows.inputs.checkpoints import load_decoder
 
         return load_decoder(model).sizes

@@ -67,7 +67,7 @@ class IntegerQueries(wiring.Component):
         waiting = Signal(p.contexts)
         context = Signal.like(flit.context, name="context")
         step = Signal(range(steps))
-        finding, shifting = Signal(), Signal()
+        finding, shifting = Signal(name="finding"), Signal()
         draining = Signal(range(CONVERT_LATENCY + 1))
         busy = named(m, "busy", finding | shifting | (draining != 0))
         chosen = named(m, "chosen", Mux(busy, 0, lowest(waiting)))

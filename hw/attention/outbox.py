@@ -53,7 +53,7 @@ class Outbox(wiring.Component):
         depth = max(2, self.depth)
         m.submodules.held = held = Memory(shape=len(gathered), depth=depth, init=[])
         write, read = held.write_port(), held.read_port(domain="comb")
-        filled, sent = Signal(range(depth)), Signal(range(depth))
+        filled, sent = Signal(range(depth), name="filled"), Signal(range(depth))
         m.d.comb += [
             write.en.eq(whole),
             write.addr.eq(filled),

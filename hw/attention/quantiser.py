@@ -90,7 +90,7 @@ class Quantiser(wiring.Component):
         m, piece = pipe.m, self.given.payload.operands
         m.submodules.pieces = ring = Memory(shape=len(piece), depth=_RING_PIECES, init=[])
         write, read = ring.write_port(), ring.read_port(domain="comb")
-        filled, replayed = Signal(range(_RING_PIECES)), Signal(range(_RING_PIECES))
+        filled, replayed = Signal(range(_RING_PIECES), name="filled"), Signal(range(_RING_PIECES))
         m.d.comb += [write.en.eq(self.given.valid), write.addr.eq(filled), write.data.eq(piece)]
         m.d.sync += filled.eq(filled + self.given.valid)
         place = filled[: (GROUP_PIECES - 1).bit_length()]

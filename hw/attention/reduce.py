@@ -63,8 +63,12 @@ class Reduce(wiring.Component):
         slot = Signal.like(part.slot, name="slot")
         row = Signal(range(slot_rows))
         step = Signal(range(max(2, p.word_steps)))
-        merging, has_header, in_part = Signal(), Signal(), Signal()
-        closing, finishing = Signal(), Signal()
+        merging, has_header, in_part = (
+            Signal(name="merging"),
+            Signal(name="has_header"),
+            Signal(name="in_part"),
+        )
+        closing, finishing = Signal(name="closing"), Signal()
         word_ends = named(m, "word_ends", has_header | (step == p.word_steps - 1))
         taken = named(m, "taken", fires(self.part))
         m.d.comb += [

@@ -70,7 +70,11 @@ class CachePort(wiring.Component):
         wiring.connect(m, wiring.flipped(self.mapped), pager.mapped)
         wiring.connect(m, wiring.flipped(self.guest), pager.guest)
 
-        placing, is_write, write_waits = Signal(PAGER_CYCLES + 1), Signal(), Signal()
+        placing, is_write, write_waits = (
+            Signal(PAGER_CYCLES + 1, name="placing"),
+            Signal(name="is_write"),
+            Signal(name="write_waits"),
+        )
         index = Signal(len(write.p.index), name="word_index", reset_less=True)
         address = Signal.like(read.p.address, name="held_address", reset_less=True)
         unanswered = Signal(range(MAX_WRITES + 1))

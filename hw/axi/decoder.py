@@ -102,7 +102,10 @@ class Decoder(wiring.Component):
 
     def elaborate(self, platform: object) -> Module:
         m, beats = Module(), self.beats
-        step, header = Signal(range(OFFERED + 1)), Signal(layout(OPERATION), reset_less=True)
+        step, header = (
+            Signal(range(OFFERED + 1), name="step"),
+            Signal(layout(OPERATION), reset_less=True),
+        )
         words = [beats.payload.word_select(n, WORD_BITS) for n in range(len(beats.p) // WORD_BITS)]
         words = words[:HEADER_WORDS]
         gathers = named(m, "gathers", step < HEADER_WORDS)
@@ -132,7 +135,7 @@ class Decoder(wiring.Component):
 
     def _crc(self, m: Module, newest: Value, takes: Value) -> Value:
         """Whether the words so far end with their own CRC-32, two cycles after the last."""
-        crc, is_new = Signal(WORD_BITS, reset_less=True), Signal(name="word_is_new")
+        crc, is_new = Signal(WORD_BITS, reset_less=True, name="crc"), Signal(name="word_is_new")
         mixed = named(m, "crc_mixed", crc ^ newest)
         images = [
             zlib.crc32((1 << n).to_bytes(4, "little"), _ONES) ^ _ONES for n in range(WORD_BITS)

@@ -38,7 +38,10 @@ class Dispatch(wiring.Component):
 
     def elaborate(self, platform: object) -> Module:
         m, command = Module(), self.command
-        holds, held = Signal(), Signal.like(command.payload, name="held", reset_less=True)
+        holds, held = (
+            Signal(name="holds"),
+            Signal.like(command.payload, name="held", reset_less=True),
+        )
         queues = [Queue(column.payload.shape(), depth=COLUMN_COMMANDS) for column in self.columns]
         pushes = named(m, "pushes", holds & Cat(queue.i.ready for queue in queues).all())
         waiting = (each.valid for each in (*self.columns, *(queue.o for queue in queues)))

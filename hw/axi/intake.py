@@ -66,7 +66,11 @@ class Intake(wiring.Component):
         m, bus, commands = Module(), self.bus, self.commands
         describe_bursts(m, bus, self.beat_bytes, "ar")
         m.submodules.queued = queue = Queue(len(bus.rdata), depth=2 * LIST_BURST)
-        unasked, has_more, reading = Signal(COUNT_BITS), Signal(), Signal()
+        unasked, has_more, reading = (
+            Signal(COUNT_BITS, name="unasked"),
+            Signal(name="has_more"),
+            Signal(name="reading"),
+        )
         comes = named(m, "beat_comes", reading & bus.rvalid)
         m.d.comb += [
             bus.rready.eq(1),

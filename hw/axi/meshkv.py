@@ -98,7 +98,7 @@ class MeshkvAxi(AxiTop[Accelerator]):
             results.finished,
             *(fires(port.memory.read) for port in ports),
         ]
-        owed, working = Signal(range(p.most_results + 1)), Signal()
+        owed, working = Signal(range(p.most_results + 1), name="owed"), Signal()
         works = self.core.busy | dispatch.busy | (owed != 0) | results.writing
         buses, starts = [port.bus for port in ports], []
         if p.has_weights:

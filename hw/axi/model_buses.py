@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from amaranth import Module, Signal
+from amaranth import Cat, Module, Signal
 from amaranth.lib import wiring
 
 from kvloom.hw.axi.buses import PAGE_NUMBER_BITS
@@ -35,7 +35,7 @@ def add_model_ports(
     m.submodules.model = port = ModelPort(p)
     wiring.connect(m, model.memory, port.memory)
     m.d.comb += [
-        *(page.eq(pages[n]) for n, page in enumerate(port.pages)),
+        port.pages.eq(Cat(pages[: len(port.pages)])),
         port.room.eq(registers["model_pages"]),
         port.stop.eq(stop),
         model.seat.valid.eq(registers.control.seat),

@@ -68,14 +68,17 @@ class ModelPort(wiring.Component):
 
     def _read(self, m: Module) -> Value:
         bus, read, words = self.bus, self.memory.read, self.memory.data
-        placing, bursts = Signal(), Signal(range(OPEN_READS + 1), name="open_bursts")
+        placing, bursts = Signal(name="placing"), Signal(range(OPEN_READS + 1), name="open_bursts")
         page = Signal(PAGE_NUMBER_BITS, name="share_page", reset_less=True)
         place = Signal.like(read.p.address, name="read_place", reset_less=True)
         m.d.comb += [read.ready.eq(~placing & ~bus.arvalid & ~self.stop), bus.rready.eq(1)]
         m.d.sync += placing.eq(named(m, "read_taken", fires(read)))
         with m.If(read.ready):
             share = read.p.share[: exact_log2(len(self.pages))]
-            m.d.sync += [page.eq(choose(share, list(self.pages))), place.eq(read.p.address)]
+            m.d.sync += [
+                page.eq(choose(share, [self.pages[n] for n in range(len(self.pages))])),
+                place.eq(read.p.address),
+            ]
             m.d.sync += bus.arlen.eq(read.p.words - 1)
         with m.If(placing):
             m.d.sync += [bus.arvalid.eq(1), bus.araddr.eq(address_in(page, self._bytes(place)))]
@@ -91,7 +94,10 @@ class ModelPort(wiring.Component):
 
     def _write(self, m: Module) -> Value:
         bus, write = self.bus, self.memory.write
-        unanswered, offset = Signal(range(MAX_WRITES + 1)), self._bytes(write.p.address)
+        unanswered, offset = (
+            Signal(range(MAX_WRITES + 1), name="unanswered"),
+            self._bytes(write.p.address),
+        )
         is_inside = named(m, "is_inside", offset[PAGE_BITS:] < self.room)
         is_free, taken = ~bus.awvalid & ~bus.wvalid, named(m, "write_taken", fires(write))
         m.d.comb += write.ready.eq(is_free & ~self.stop & (unanswered != MAX_WRITES))

@@ -81,7 +81,10 @@ class Pager(wiring.Component):
         m.d.sync += layer.eq(p.swaps + divided(m, "layer", address.layer, layer_spacing(p))[0])
 
         frame = named(m, "frame", read.data)
-        block, lacks = Signal(bits_for(self.blocks), reset_less=True), Signal(reset_less=True)
+        block, lacks = (
+            Signal(bits_for(self.blocks), reset_less=True, name="block"),
+            Signal(reset_less=True),
+        )
         m.d.sync += [
             block.eq(Mux(is_guest, spare, (frame - 1) * frame_layers(p) + layer)),
             lacks.eq(~is_guest & ((frame == NO_FRAME) | (frame > self.frames))),
@@ -94,7 +97,7 @@ class Pager(wiring.Component):
         """A cycle later: whether the block is in a spare place, and in which. The newest counts."""
         guest = self.guest.payload
         wanted = packed(m, "wanted", guest.block.shape(), self.address)
-        is_guest, spare = Signal(), Signal.like(guest.spare, name="spare")
+        is_guest, spare = Signal(name="is_guest"), Signal.like(guest.spare, name="spare")
         m.d.sync += is_guest.eq(0)
         for n in range(self.params.swaps):
             holds = Signal(name=f"holds_guest{n}")

@@ -116,7 +116,7 @@ class Planner(wiring.Component):
         m.d.sync += [each.eq(0) for each in (self.mapped.valid, self.guest.valid, self.ended)]
         m.d.sync += self.head_sent.eq(0)
         is_right = self._send(m)
-        follows, last_kind = Signal(), Signal.like(op.kind, name="last_kind")
+        follows, last_kind = Signal(name="follows"), Signal.like(op.kind, name="last_kind")
         with m.Switch(state):
             with m.Case(State.IDLE):
                 self._accept(m, follows, last_kind)

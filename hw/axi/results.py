@@ -71,7 +71,11 @@ class Results(wiring.Component):
 
     def elaborate(self, platform: object) -> Module:
         m, ports = Module(), self.columns
-        column, in_body, moves = Signal(bits_for(len(ports))), Signal(), Signal(name="result_moves")
+        column, in_body, moves = (
+            Signal(bits_for(len(ports)), name="column"),
+            Signal(name="in_body"),
+            Signal(name="result_moves"),
+        )
         valid = named(
             m, "result_valid", choose(column, [port.valid for port in ports]) & ~self.stop
         )

@@ -132,7 +132,7 @@ class Supervisor(wiring.Component):
 
     def _watch(self, m: Module) -> Signal:
         """High for a cycle when the core has been busy and still for ``watchdog`` cycles."""
-        still, barks = Signal(REGISTER_BITS, init=1), Signal()
+        still, barks = Signal(REGISTER_BITS, init=1, name="still"), Signal()
         waits = named(m, "waits", self.status.busy & ~self.moved & ~self.halted)
         m.d.sync += still.eq(Mux(waits, still + 1, 1))
         m.d.sync += barks.eq(waits & (still == self.watchdog) & (self.watchdog != 0))

@@ -75,7 +75,7 @@ class Matrix(wiring.Component):
         m.d.sync += [tag.eq(arriving), word.eq(flit.payload)]
         steps = {s: named(m, f"has_{s.name.lower()}", holds & (tag.step == s)) for s in MatrixStep}
 
-        place, begin = Signal(PLACE_WORD), Signal(BEGIN_WORD)
+        place, begin = Signal(PLACE_WORD, name="place"), Signal(BEGIN_WORD)
         last_seat = Signal(range(max(2, len(seats))))
         with m.If(steps[MatrixStep.PLACE]):
             m.d.sync += place.eq(word)

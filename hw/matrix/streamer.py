@@ -42,8 +42,14 @@ class Streamer(wiring.Component):
 
     def elaborate(self, platform: object) -> Module:
         m, read, low = Module(), self.read, exact_log2(BURST_WORDS)
-        unreserved, allowed = Signal(PANEL_BITS), Signal(len(self.panel_words) + 1)
-        places, awaited = Signal(range(PANEL_PLACES + 1)), Signal(range(self.most_awaited + 1))
+        unreserved, allowed = (
+            Signal(PANEL_BITS, name="unreserved"),
+            Signal(len(self.panel_words) + 1),
+        )
+        places, awaited = (
+            Signal(range(PANEL_PLACES + 1), name="places"),
+            Signal(range(self.most_awaited + 1)),
+        )
         has_panels = named(m, "has_panels", unreserved.any())
         has_burst = named(m, "has_burst", allowed[low:].any())
         reserves = named(m, "reserves", has_panels & ~has_burst & (places != PANEL_PLACES))

@@ -76,7 +76,7 @@ class Appender(wiring.Component):
             m.d.sync += elements.eq(Cat(elements[len(piece) :], piece))
 
         writes = p.run_words + p.element.scaled
-        sent, credits = Signal(range(writes + 1)), Signal(range(p.run_flits))
+        sent, credits = Signal(range(writes + 1), name="sent"), Signal(range(p.run_flits))
         words = [elements.word_select(n, p.word_bits) for n in range(p.run_words)]
         m.d.comb += [
             self.write.valid.eq((collected == pieces) & (sent != writes)),

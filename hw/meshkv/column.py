@@ -105,7 +105,7 @@ class Column(wiring.Component):
         m.d.sync += self.offer.valid.eq(self.command.ready | self.offer.valid & ~self.offer.ready)
 
         starts_task = (tag.kind == FlitKind.DESCRIPTOR) & tag.second
-        begun, appended = Signal(height), Signal(height)
+        begun, appended = Signal(height, name="begun"), Signal(height)
         m.d.sync += [
             begun.eq(Mux(self.command.ready & starts_task, command.rows, 0)),
             appended.eq(Mux(self.command.ready & appends, command.rows, 0)),

@@ -79,7 +79,10 @@ class Home(wiring.Component):
     def _send(self, m: Module, started: stream.Interface) -> Signal:
         """Send the memory's words, which are the oldest started job's. High at its last."""
         p, words, fields = self.params, self.memory.data, chunk_tag(self.params)
-        sending, job = Signal(), Signal(job_layout(p), name="sent_job", reset_less=True)
+        sending, job = (
+            Signal(name="sending"),
+            Signal(job_layout(p), name="sent_job", reset_less=True),
+        )
         index = Signal(fields["index"].shape, name="word_index")
         number = Signal(fields["job"].shape, name="job_number")
         tag = packed(m, "data_tag", fields, job, kind=FlitKind.KV_DATA, index=index, job=number)

@@ -177,7 +177,7 @@ class Jobs(wiring.Component):
         p = self.params
         held = self._reached(m, "held", ages, p.hold_cycles, unused)
         complete = self._reached(m, "complete", ages, p.patience_cycles, unused, asked)
-        queued, due = Signal(len(unused), reset_less=True), Signal(len(unused))
+        queued, due = Signal(len(unused), reset_less=True, name="queued"), Signal(len(unused))
         ripening = Mux(ripe.valid, one_hot(ripe.p.place, len(unused)), 0)
         soon_queued = named(m, "soon_queued", queued | ripening)
         m.d.sync += [
@@ -189,7 +189,7 @@ class Jobs(wiring.Component):
 
     def _start(self, m: Module, ripe: stream.Interface, jobs: Memory) -> tuple[Value, Value]:
         """Returns when a job closes, and its place. It is read once its last fetch is recorded."""
-        closes, settles = Signal(), Signal()
+        closes, settles = Signal(name="closes"), Signal()
         place = Signal(len(ripe.p.place), name="starting_place")
         lookup = jobs.read_port(domain="comb")
         m.d.comb += [

@@ -45,7 +45,10 @@ class Reader(wiring.Component):
         m, p, read = Module(), self.params, self.memory.read
         m.submodules.window = window = Window(p, p.slots)
         wiring.connect(m, wiring.flipped(self.memory.data), window.refill)
-        reserved, index = Signal(range(p.slots + 1)), Signal(bits_for(p.chunk_size))
+        reserved, index = (
+            Signal(range(p.slots + 1), name="reserved"),
+            Signal(bits_for(p.chunk_size)),
+        )
         m.d.comb += self.request.ready.eq(~read.valid & (reserved != p.slots))
         m.d.comb += self.busy.eq(reserved != 0)
         asked = named(m, "asked", fires(self.request))

@@ -67,7 +67,7 @@ class Walker(wiring.Component):
         task = self.descriptor
         m.submodules.takv = takv = Takv(self.params, self.params.swaps)
         wiring.connect(m, wiring.flipped(self.commit), takv.commit)
-        counting, segment = Signal(), Signal(len(blocks.p.segment), name="segment")
+        counting, segment = Signal(name="counting"), Signal(len(blocks.p.segment), name="segment")
         first, last, start = (
             task[field][: len(segment)] for field in ("first_segment", "last_segment", "start")
         )

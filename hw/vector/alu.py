@@ -58,7 +58,7 @@ class Alu(wiring.Component):
         width, depth = word_layout(shape).size, shape.scratch_words << shape.seat_bits
         pipe = Pipeline(m, spare_luts=True)
         write = Signal(Spread(place=range(depth), word=width), reset_less=True)
-        writes, stored = Signal(), []
+        writes, stored = Signal(name="writes"), []
         for operand in "ab":  # A copy for each, so that any FPGA's two-port RAM will do.
             m.submodules[f"scratch_{operand}"] = ram = Memory(shape=width, depth=depth, init=[])
             writer, reader = ram.write_port(), ram.read_port()
@@ -94,7 +94,7 @@ class Alu(wiring.Component):
             m.d.comb += [lane.a.eq(pipe.now(first)), lane.b.eq(pipe.now(second))]
             m.d.comb += [lane.operation.eq(op.function), self.result.payload.word[n].eq(lane.y)]
         valid = delayed(m, self.issue.valid, ALU_LATENCY - 1, name="valid", reset=True)
-        result, keeps, new = self.result.payload, Signal(), self.deposit.payload
+        result, keeps, new = self.result.payload, Signal(name="keeps"), self.deposit.payload
         m.d.sync += [self.result.valid.eq(valid), keeps.eq(valid & (op.action == Action.KEEP))]
         m.d.comb += [
             result.place.eq(delayed(m, issued.d, ALU_LATENCY, name="place")),

@@ -52,7 +52,10 @@ class Collector(wiring.Component):
     def elaborate(self, platform: object) -> Module:
         m, p, out = Module(), self.params, self.deposit
         products, seat_bits = self._inbox(m), self.shape.seat_bits
-        column, index = Signal(bits_for(p.mesh.width)), Signal(bits_for(p.result_flits))
+        column, index = (
+            Signal(bits_for(p.mesh.width), name="column"),
+            Signal(bits_for(p.result_flits)),
+        )
         valid = named(m, "result_valid", choose(column, [port.valid for port in self.columns]))
         slot, last, word = (
             named(
@@ -69,7 +72,7 @@ class Collector(wiring.Component):
                 ("placed", {}),
             )
         )
-        has_taken, has_offset = Signal(), Signal()
+        has_taken, has_offset = Signal(name="has_taken"), Signal()
 
         takes_result = named(m, "takes_result", ~has_taken & ~products.valid)
         m.d.comb += products.ready.eq(~has_taken)

@@ -49,7 +49,7 @@ class VectorLane(wiring.Component):
     def elaborate(self, platform: object) -> Module:
         m = Module()
         pipe = Pipeline(m)
-        uses_b = (self.operation == Function.MULTIPLY) | (self.operation == Function.ADD)
+        uses_b = Value.cast(self.operation).matches(Function.MULTIPLY, Function.ADD)
         spoilt = pipe.wire("spoilt", exponent_of(self.a).all() | uses_b & exponent_of(self.b).all())
         a, halvings = self._bring_into_range(pipe)
         b, c = self._coefficients(pipe, uses_b)

@@ -114,7 +114,10 @@ class Loader(wiring.Component):
         with m.If(self.load.valid):
             operands.begin(Cat(load.share, load.address), load.words)
 
-        instructions, steps = Signal(COUNT_BITS), Signal(COUNT_BITS, name="steps_left")
+        instructions, steps = (
+            Signal(COUNT_BITS, name="instructions"),
+            Signal(COUNT_BITS, name="steps_left"),
+        )
         has_steps = named(m, "has_steps", steps.any())
         with m.If(self.run.valid):
             m.d.sync += instructions.eq(self.run.payload.instructions)
@@ -130,7 +133,10 @@ class Loader(wiring.Component):
     def _assemble(self, m: Module, words: stream.Interface) -> Value:
         """A word a cycle, and two cycles for the check. Returns whether it holds no word."""
         count, word = INSTRUCTION_BITS // self.params.payload_bits, words.p.word
-        held, step = Signal(INSTRUCTION_BITS, reset_less=True), Signal(range(count + 3))
+        held, step = (
+            Signal(INSTRUCTION_BITS, reset_less=True, name="held"),
+            Signal(range(count + 3)),
+        )
         total, is_new = Signal(CHECK_BITS, name="check_sum"), Signal(name="word_is_new")
         takes = named(m, "takes_word", fires(words))
         m.d.comb += [words.ready.eq(step < count), self.instruction.payload.eq(held)]

@@ -59,7 +59,7 @@ class Seats(wiring.Component):
         m, p, op, new = Module(), self.params, self.instruction, self.seat.payload
         entry = layout(seat_fields(p)[1:])
         seats = [Signal(entry, name=f"seat{n}") for n in range(p.seats)]
-        picks, current = Signal(COUNT_BITS), Signal(entry, reset_less=True)
+        picks, current = Signal(COUNT_BITS, name="picks"), Signal(entry, reset_less=True)
         m.d.sync += picks.eq(Mux(self.restart, 0, picks + self.pick))
         m.d.sync += current.eq(choose(self.number, [seat.as_value() for seat in seats]))
         for number, seat in enumerate(seats):

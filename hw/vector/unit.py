@@ -137,7 +137,11 @@ class VectorUnit(wiring.Component):
         self, m: Module, op: data.View, begin: Value, collector: Collector, sender: Sender
     ) -> Signal:
         """A cycle late: all products and heads have been stored, and the tiles have no work."""
-        expected, collected, quiet = Signal(COUNT_BITS), Signal(COUNT_BITS), Signal()
+        expected, collected, quiet = (
+            Signal(COUNT_BITS, name="expected"),
+            Signal(COUNT_BITS, name="collected"),
+            Signal(name="quiet"),
+        )
         multiplies = op.action == Action.MULTIPLY
         with m.If(begin & (multiplies | (op.action == Action.ATTEND))):
             m.d.sync += expected.eq(expected + Mux(multiplies, op.words, op.rows))
@@ -150,7 +154,7 @@ class VectorUnit(wiring.Component):
         self, m: Module, loader: Loader, seats: Seats, begin: Signal, quiet: Value, busy: Value
     ) -> Value:
         """Returns whether a seat is done with its instruction."""
-        state, timer = Signal(State), Signal(range(SETUP_CYCLES))
+        state, timer = Signal(State, name="state"), Signal(range(SETUP_CYCLES))
         instruction: stream.Interface = loader.instruction
         done = named(m, "seat_is_done", (state == State.WORK) & ~begin & ~busy)
         m.d.comb += self.running.eq(state != State.STOPPED)

@@ -112,7 +112,8 @@ def _initialise_memories(body: Body) -> None:
     for index, statement in enumerate(body.statements):
         words = re.findall(r"^    (\w+)\[\d+\] = (.*);$", statement, re.MULTILINE)
         if statement.startswith("  initial begin") and len(set(words)) == 1:
-            body.statements[index] = _fill(*words[0], len(words), set(body.nets))
+            memory, value = words[0]
+            body.statements[index] = _fill(memory, value, len(words), set(body.nets))
         for register, memory in re.findall(r"(\w+) <= (\w+)\[", statement):
             net = body.nets[register]
             if body.nets[memory].depth and net.initial is None:

@@ -23,7 +23,7 @@ _WORDS = (
     r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}{1,DIGITS}"
     r"| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
 )
-_DIGITS = dict.fromkeys(("llama3", "llama-v3", "llama-bpe"), 3)
+_DIGITS: dict[str, int] = dict.fromkeys(("llama3", "llama-v3", "llama-bpe"), 3)
 _DIGITS |= dict.fromkeys(("qwen2", "deepseek-r1-qwen"), 1)
 """By GGUF's name for a way to cut text into ``_WORDS``: the most digits in one."""
 

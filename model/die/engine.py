@@ -38,10 +38,10 @@ def _in_runs(count: int, most: int, run: Callable[[int], Cost]) -> Cost:
         for times, size in ((count // most, most), (1, count % most))
         if times * size
     ]
-    return Cost(*(sum(times * cost[n] for times, cost in costs) for n in range(2)))
+    time_s, energy_j = (sum(times * cost[n] for times, cost in costs) for n in range(2))
+    return Cost(time_s, energy_j)
 
 
-@functools.lru_cache(maxsize=64)
 def _multiply(params: MeshkvDieParams, inputs: int, outputs: int, seats: int) -> Cost:
     p = params.with_weights(hidden=inputs, mlp=-(-outputs // 2), heads=1, kv_heads=1, context=1)
 

@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Callable, Sequence
+from typing import Any
 
 from kvloom.model.die import engine
 from kvloom.model.die.lattice import Lattice
@@ -36,7 +37,7 @@ def characterise_accelerator(params: MeshkvDieParams) -> Die:
     """One whose widths allow no matrix lanes has the roofline of its multipliers as its GEMM."""
     tiles, clock_hz = params.mesh.nodes, params.clock_mhz * 1e6
     attention, lanes = _attention(params, attend, (1, 2, 4, 8, 16)), params.lanes
-    kernels = {"prefill_kernel": attention, "decode_kernel": attention}
+    kernels: dict[str, Any] = {"prefill_kernel": attention, "decode_kernel": attention}
     if params.takes_weights:
         prefill = _attention(params, engine.prompt_token, (1, 2, 4)).replace(query_by_query=True)
         kernels |= {"gemm_kernel": _gemm(params), "prefill_kernel": prefill}
@@ -64,7 +65,7 @@ def _gemm(params: MeshkvDieParams) -> Lattice:
     axes = (
         axis_of(GROUP, (1, 2, 4, 8, 16, 32, 64, 128)),
         axis_of(panel, (*panels, *(tiles * n for n in (2, 3, 4, 8, 16))), period=tiles),
-        axis_of(1, range(1, 3 * seats + 1), period=seats),
+        axis_of(1, (*range(1, 2 * seats + 1), 3 * seats), period=seats),
     )
     measure = functools.cache(functools.partial(engine.gemm, params))
     return Lattice(

@@ -35,7 +35,7 @@ class Loaded(NamedTuple):
 
     table: Table
     words: int
-    index: Index = Index.NONE
+    row: Index = Index.NONE
     source: Source = Source.MEMORY
 
 
@@ -73,7 +73,7 @@ class Assembler:
             fields = {"a": a.start, "a_stride": a.stride, "rows": a.rows, "words": a.words}
         else:
             fields = {
-                **self._memory(a.table, a.index),
+                **self._memory(a.table, a.row),
                 "source": a.source,
                 "rows": 1,
                 "words": a.words,

@@ -61,7 +61,7 @@ def quantise(name: str, rows: NDArray[np.float32]) -> Weights:
         return from_blocks(name, quants.quantize(padded, GGMLQuantizationType[name.upper()]))
 
 
-def panel_bytes(shape: MatrixShape, weights: Weights) -> NDArray[np.uint8]:
+def panel_bytes(shape: MatrixShape, weights: Weights) -> NDArray[Any]:
     """``[panel, byte]`` for rows that make whole panels."""
     (rows, columns), word = weights.elements.shape, shape.word_elements * shape.element.bits // 8
     padded, panels = shape.row_words(columns) * shape.word_elements, rows // shape.panel_rows

@@ -84,6 +84,7 @@ class MatrixBench(Bench):
         self.answers: deque[tuple[int, int]] = deque()
         self.wanted: deque[tuple[int, int, Reals, Reals]] = deque()
         self.vectors: list[Reals] = []
+        self.is_dammed = False  # No product is taken until every place is reserved and filled.
         self.weather = {
             name: Weather(self.random, chances, spell)
             for name, chances, spell in (
@@ -97,11 +98,11 @@ class MatrixBench(Bench):
     def _offer(self, word: int, **tag: int) -> None:
         self.flits.append(Flit(word, pack(MATRIX_TAG, kind=MATRIX, **tag), 1, 0, 1, 0))
 
-    def _plan_vectors(self, is_long: bool) -> None:
+    def _plan_vectors(self, is_long: bool, is_short: bool) -> None:
         shape, pick, rng = self.shape, self.random, self.rng
         most = shape.columns // shape.flit_elements
         flits = most if is_long else pick.randint(1, min(most, pick.choice((1, 4, 24))))
-        self.vectors = []
+        self.vectors, flits = [], 1 if is_short else flits
         for seat in range(pick.choice((shape.seats, pick.randint(1, shape.seats)))):
             digits = rng.integers(-_LARGEST, _LARGEST + 1, flits * shape.flit_elements)
             digits = np.full_like(digits, _LARGEST) if pick.random() < 0.15 else digits
@@ -130,12 +131,14 @@ class MatrixBench(Bench):
         shape, pick = self.shape, self.random
         self.counts["tasks"] += 1
         is_long, is_tall = self.counts["tasks"] % 16 == 2, self.counts["tasks"] % 8 == 1
-        if is_long or not self.vectors or pick.random() < 0.7:
-            self._plan_vectors(is_long)
+        self.is_dammed = self.counts["tasks"] % 16 == 1
+        if is_long or self.is_dammed or not self.vectors or pick.random() < 0.7:
+            self._plan_vectors(is_long, self.is_dammed)
         else:
             self.cover("activations serve two tasks")
         columns = len(self.vectors[0])
         many = is_tall * min(2 * PANEL_PLACES, 1000 // shape.panel_words(columns))
+        many = max(many, self.is_dammed * (PANEL_PLACES + 2))
         rounds = 1 if is_long else max(many, pick.choice((0, 1, 1, 2, 3)))
         panels = rounds * shape.tiles + pick.randrange(shape.tiles)
         own = range(self.tile, panels, shape.tiles)
@@ -188,7 +191,11 @@ class MatrixBench(Bench):
         for wire in inputs.wires:
             weather = self.weather.get(wire.name)
             inputs[wire.name] = pick.getrandbits(wire.width) if weather is None else bool(weather)
-        inputs["tile"] = self.tile
+        self.is_dammed &= bool(self.twin.streamer.places < PANEL_PLACES or self.answers)
+        inputs["tile"], inputs["product_ready"] = (
+            self.tile,
+            inputs["product_ready"] > self.is_dammed,
+        )
         if inputs["arrival_valid"] and self.flits:
             inputs["arrival_flit"] = self.flits.popleft().bits(self.mesh)
         elif unpack(MATRIX_TAG, Flit.of(self.mesh, inputs["arrival_flit"]).tag)["kind"] == MATRIX:

@@ -25,7 +25,7 @@ from kvloom.sim.benches.decoders import Dialogue, dialogue_goals, new_image
 from kvloom.sim.benches.links import rows
 from kvloom.sim.benches.packets import Flit, Weather, members
 from kvloom.sim.benches.ports import host_wires
-from kvloom.sim.benches.vector_drills import DRILL_POINTS, Drill
+from kvloom.sim.benches.vector_drills import DRILL_POINTS, Drill, Flood
 from kvloom.sim.benches.vector_mesh import FloatMesh
 from kvloom.sim.benches.weight_ports import ToModel, model_wires, show_model_ports
 from kvloom.sim.frame import Frame, Wire
@@ -89,7 +89,12 @@ class VectorBench(Bench):
     def _episodes(self) -> Script[None]:
         while self.offering:
             self.counts["episodes"] += 1
-            if self.counts["episodes"] % 4:
+            if self.counts["episodes"] % 4 == 2:
+                flood = Flood(self.params, self.image, self.random)
+                self.mesh.matrix_at = lambda _, rows=flood.matrix: rows
+                yield from flood.hold(self._start)
+                self.mesh.matrix_at = self._matrix_at
+            elif self.counts["episodes"] % 4:
                 yield from Drill(self.params, self.image, self.random).hold(self._start, self.cover)
             else:
                 self.dialogue = Dialogue(self.params, self.image, self.random)
@@ -151,13 +156,9 @@ class VectorBench(Bench):
             v.mesh.commands_taken |= inputs[f"{port}_ready"] << x
 
         offer, port = v.mesh.result, f"column{c.column}_result"
-        offer.valid, offer.slot, offer.last = (
-            inputs[f"{port}_{n}"] for n in ("valid", "slot", "last")
-        )
-        offer.word[:pieces], v.mesh.busy = (
-            to_words(inputs[f"{port}_word"], pieces),
-            inputs["mesh_busy"],
-        )
+        offer.valid, offer.last = (bool(inputs[f"{port}_{name}"]) for name in ("valid", "last"))
+        offer.slot, v.mesh.busy = inputs[f"{port}_slot"], bool(inputs["mesh_busy"])
+        offer.word[:pieces] = to_words(inputs[f"{port}_word"], pieces)
         v.wires[: len(self.from_host)] = self.from_host
         unit.step_unit(v, self.setup, self.takv, self.now)
         flit = Flit.of(p.mesh_params, inputs["arrival_flit"])

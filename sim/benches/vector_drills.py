@@ -16,6 +16,7 @@ from kvloom.sim.bench import BenchError
 from kvloom.sim.benches.decoders import Start
 from kvloom.spec.accelerator import AcceleratorParams
 from kvloom.spec.axi import PAGE_BYTES
+from kvloom.spec.fabric import INBOX_FLITS
 from kvloom.spec.fields import unpack
 from kvloom.spec.fp import FP32
 from kvloom.spec.vector import PICKED, Function, Index, Source
@@ -62,6 +63,8 @@ class Drill:
     def hold(self, start: Start, cover: Callable[[str, object], None]) -> Script[None]:
         asm, words, rng, half = self.asm, self.words, self.rng, self.asm.shape.half
         a, b, halves = self._numbers(), self._numbers(), rng.integers(0, 1 << 16, self.count)
+        if self.pick.random() < 0.25:
+            a = rng.uniform(-4, -0.1, self.count).astype(np.float32)
         near = (-a).view(np.uint32) ^ rng.integers(0, 1 << rng.integers(0, 20, self.count))
         b = np.where(rng.random(self.count) < 0.3, near.astype(np.uint32).view(np.float32), b)
         kept, y = Span(asm.shape.scratch_words - words, words), Span(0, words)
@@ -97,6 +100,31 @@ class Drill:
             raise BenchError(f"{picked} was picked, and {best} has the top logit")
         cover("the top logit is tied", (logits == logits[best]).sum() > 1)
         cover("the top logit is negative", logits[best] < 0)
+
+
+class Flood:
+    """Products arrive while the lanes keep the scratch memory busy, and must all be stored."""
+
+    def __init__(self, p: AcceleratorParams, image: Ints, pick: random.Random) -> None:
+        self.image, self.asm = image, Assembler(Layout(p, PAGE_BYTES))
+        shape, rng = self.asm.shape, np.random.default_rng(pick.getrandbits(32))
+        self.words = min(3 * INBOX_FLITS, shape.scratch_words // 2 - 1)
+        self.x = rng.integers(-9, 9, 2 * shape.lanes).astype(np.float32)
+        self.matrix = rng.integers(-9, 9, (self.words * shape.lanes, len(self.x))).astype(float)
+
+    def hold(self, start: Start) -> Script[None]:
+        asm, products, busy = self.asm, Span(0, self.words), Span(self.words, self.words)
+        given, found = asm.layout.table(1, 2), asm.layout.table(1, self.words)
+        self.image.view(np.uint8)[0, given.start :][: self.x.nbytes] = self.x.view(np.uint8)
+        asm.spread(Loaded(given, 2))
+        asm.multiply(products, "flood", len(self.x))
+        asm.keep(busy._replace(rows=4), busy._replace(rows=4))
+        asm.wait()
+        asm.write(found, products)
+        self.image[0, : len(asm.code) // 8] = np.frombuffer(asm.code, np.int64)
+        yield from start([Seat(0, 0, 0)], len(asm.instructions), 1)
+        if (read_row(self.image, found, 0, len(self.matrix)) != self.matrix @ self.x).any():
+            raise BenchError("a product was lost while the scratch memory was busy")
 
 
 def _flushed(values: np.ndarray) -> Reals:

@@ -1,12 +1,14 @@
 """Seeded tiny models of each family, saved as Transformers and as llama.cpp save them."""
 
 import json
+import os
 import zlib
 
 import gguf
 import ml_dtypes
 import numpy as np
 import pytest
+from filelock import FileLock
 from safetensors.numpy import save_file
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers
 
@@ -157,7 +159,10 @@ def model(request):
 
 @pytest.fixture(scope="session")
 def core(tmp_path_factory):
-    """One generated core, which is large enough for all of them."""
-    folder = tmp_path_factory.mktemp("core")
-    generate("meshkv", CORE, out=folder)
+    """One generated core, which is large enough for all of them. The workers share it."""
+    own = tmp_path_factory.getbasetemp()
+    folder = (own.parent if "PYTEST_XDIST_WORKER" in os.environ else own) / "whole_model"
+    with FileLock(f"{folder}.lock"):
+        if not folder.exists():
+            generate("meshkv", CORE, out=folder)
     return folder

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import subprocess
 import zlib
@@ -9,27 +10,33 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from filelock import FileLock
 
 from kvloom.flows.decode import decode
+from kvloom.flows.designs.resolve import resolve
 from kvloom.flows.inputs.checkpoints import load_whole_model
 from kvloom.flows.pack import pack
 from kvloom.model.engine import packed
 from kvloom.model.engine.exact import exact_logits
 from kvloom.spec.decode import DecodeParams, PackParams
+from kvloom.spec.files.config import read_config
 from kvloom.spec.image import IMAGE_HEADER, PROGRAM_HEADER
+from kvloom.spec.meshkv_axi import meshkv_view
 from kvloom.spec.tools import require_tool, run_command
 
 HERE, PROMPT = Path(__file__).parent, "Once the"
 SANITIZE = "-fsanitize=address,undefined -fno-sanitize-recover=all"
 
 
-def make(core, program):
+def make(core, program, folder):
     flags = f"CFLAGS=-O1 -std=c99 -pedantic -Wall -Wextra -Werror {SANITIZE}", f"LDFLAGS={SANITIZE}"
     command = ["make", f"PROGRAM={program}", *flags]
-    run_command(command, cwd=core / "driver", env=require_tool("verilator").environment())
+    with FileLock(f"{core}.lock"):
+        run_command(command, cwd=core / "driver", env=require_tool("verilator").environment())
+        binary = shutil.copy(core / "driver" / program.stem, folder)
 
     def run(*words, device=""):
-        command = [core / "driver" / program.stem, *map(str, words)]
+        command = [binary, *map(str, words)]
         variables = os.environ | {"MESHKV_DEVICE": device, "ASAN_OPTIONS": "detect_leaks=0"}
         return subprocess.run(command, capture_output=True, env=variables, check=False, timeout=300)
 
@@ -37,8 +44,8 @@ def make(core, program):
 
 
 @pytest.fixture(scope="module")
-def example(core):
-    return make(core, HERE.parents[2] / "examples/generate.c")
+def example(core, tmp_path_factory):
+    return make(core, HERE.parents[2] / "examples/generate.c", tmp_path_factory.mktemp("example"))
 
 
 @pytest.fixture
@@ -181,13 +188,9 @@ def test_a_packed_core_is_the_one_that_its_config_generates(kvloom, tiny, tmp_pa
         "--json",
     )
     found = kvloom(*words).json
-    header = Path(
-        kvloom("generate", "meshkv", "--config", found["config"], "--json").json["axi"]["header"]
-    )
-    stated = np.fromfile(found["program"], "<u4", len(PROGRAM_HEADER))[
-        PROGRAM_HEADER.index("parameters")
-    ]
-    assert f"MESHKV_AXI_PARAMETERS_VALUE 0x{stated:08X}u" in header.read_text()
+    params = resolve("meshkv", config=read_config(Path(found["config"])))[1]
+    header = np.fromfile(found["program"], "<u4", len(PROGRAM_HEADER))
+    assert header[PROGRAM_HEADER.index("parameters")] == meshkv_view(params)["parameters"].value
 
 
 def rewrite(path, names, **changes):
@@ -253,7 +256,7 @@ def test_the_driver_names_the_layer_that_goes_wrong(
 
 
 def test_streams_share_runs_and_survive_a_failing_memory(packed_llama, core, tmp_path):
-    ran = make(core, HERE / "streams.c")(packed_llama.program, packed_llama.image)
+    ran = make(core, HERE / "streams.c", tmp_path)(packed_llama.program, packed_llama.image)
     assert (ran.returncode, ran.stderr) == (0, b"")
     lines = ran.stdout.decode().splitlines()
     for prompt, line in zip((range(1, 12), [*range(1, 9), 40]), lines, strict=True):
@@ -263,11 +266,15 @@ def test_streams_share_runs_and_survive_a_failing_memory(packed_llama, core, tmp
         assert tuple(map(int, line.split())) == decode(params).tokens
 
 
+def test_every_register_has_a_name(core):
+    texts = (file.read_text() for file in core.rglob("*.v"))
+    assert not [net for text in texts for net in re.findall(r"\b(?:signal|like)(?:_\d+)? <=", text)]
+
+
 def test_a_fault_in_the_rtl_is_a_mismatch(kvloom, tiny, core, tmp_path):
     faulty = shutil.copytree(core, tmp_path / "faulty", ignore=shutil.ignore_patterns("driver"))
     source = faulty / "vector_seats.v"
-    assert source.read_text().count("picks + ") == 1
-    source.write_text(source.read_text().replace("picks + ", "picks - "))
+    source.write_text(source.read_text().replace("restart ? 24'h0", "restart ? 24'h1"))
     words = "--prompt", "a", "--tokens", 2, "--rtl-tokens", 2, "--simulator", "icarus", "--json"
     ran = kvloom(
         "decode", tiny("llama", num_hidden_layers=1).save(tmp_path / "m"), "--rtl", faulty, *words

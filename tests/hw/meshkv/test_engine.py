@@ -49,7 +49,7 @@ def test_whole_models_match_under_stalls_and_resets(design, more, cycles):
     [
         ("matrix", {"module": "matrix_streamer", "port": "read_burst", "after": 200}),
         ("matrix", {"module": "matrix_lanes", "port": "sums_word", "after": 200}),
-        ("vector", {"module": "vector_lane", "port": "result", "bit": 12, "after": 100}),
+        ("vector", {"module": "vector_lane", "port": "y", "bit": 12, "after": 100}),
         pytest.param(
             "meshkv-axi",
             {"module": "axi/meshkv_axi_weights", "port": "bus_araddr", "bit": 9},
