@@ -27,10 +27,12 @@ from kvloom.spec.files.config import CONFIG_FORMAT
 from kvloom.spec.files.outputs import will_write, writes
 from kvloom.spec.files.write import write_text
 from kvloom.spec.fit import SEARCHED, FitParams
+from kvloom.spec.meshkv import MeshkvParams
 from kvloom.spec.plugins import is_plugin
 from kvloom.spec.results import UNLISTED
 
 _CONFIG = "core.toml"
+_OF_WEIGHTS = ("block_tokens", "weights", "seats")
 _SYNTHESES = 3
 _DOUBT = 1.1
 """The smallest core is synthesised even if its estimate is this much too large."""
@@ -101,14 +103,14 @@ def fit(
     fullest = max(shares, key=lambda name: shares[name])
     step = None if problem else _time(core, params.board)
     chosen = p.model_dump(mode="json", include={*SEARCHED} - (set() if p.moves_kv else {"reads"}))
-    chosen |= p.model_dump(include={"weights", "seats"}) if decoder else {}
+    chosen |= p.model_dump(include={*_OF_WEIGHTS}) if decoder else {}
     lacking = "memory size" if memory_problem(p, board) else RESOURCE_NAMES[fullest]
     config = write_text(out / _CONFIG, _config(params, chosen, core)) if out and step else None
     return FitResult(
         fits=step is not None,
         board=board.name,
         context=p.context,
-        core={name: chosen[name] for name in (*SEARCHED, "weights", "seats") if name in chosen},
+        core={name: chosen[name] for name in (*SEARCHED, *_OF_WEIGHTS) if name in chosen},
         synthesised=real is not None,
         resources=resources,
         shares=shares,
@@ -133,12 +135,13 @@ def _choose(
     """Returns a core, what synthesis found for it, and why it does not fit."""
     board, most = cores[0].board, params.max_share
     problems: dict[object, str | None] = {}
-    for p in (core.params for core in cores):
-        if (layout := (p.mesh, p.placement, p.word_bits)) not in problems:
+
+    def has_room(p: MeshkvParams) -> bool:
+        if (layout := (p.mesh, p.placement, p.word_bits, p.block_tokens)) not in problems:
             problems[layout] = memory_problem(p, board)
-    roomy = [
-        c for c in cores if not problems[c.params.mesh, c.params.placement, c.params.word_bits]
-    ]
+        return not problems[layout]
+
+    roomy = [core for core in cores if has_room(core.params)]
     smallest = min(roomy or cores, key=lambda core: max(core.shares().values()))
     if not roomy:
         longest = longest_context(base, board)

@@ -29,9 +29,9 @@ def candidates(base: Mapping[str, Any], board: Board) -> list[MeshkvParams]:
         except InputError as error:
             refusal = refusal or error
             continue
-        for array in _arrays(plain, base):
+        for array, blocks in itertools.product(_arrays(plain, base), _blocks(plain)):
             with suppress(InputError):
-                found.append(MeshkvParams.of(outline, _reads(plain), array, base))
+                found.append(MeshkvParams.of(outline, _reads(plain), array, blocks, base))
     if not found:
         raise refusal or InputError("no core has all of these parameters; leave some out")
     return found
@@ -64,6 +64,14 @@ def _arrays(p: MeshkvParams, base: Mapping[str, Any]) -> Iterator[dict[str, int]
         partial = [n for n in (p.word_elements // 2, p.word_elements // 4) if n and n % 2 == 0]
         for lanes in [base["lanes"]] if "lanes" in base else whole + partial:
             yield {"contexts": contexts, "lanes": lanes}
+
+
+def _blocks(p: MeshkvParams) -> list[dict[str, int]]:
+    """A short context leaves tiles with no block. Halving the blocks sets twice as many to work;
+    beyond that, merging their parts takes longer than it saves."""
+    leaves_tiles_idle = p.has_weights and 2 * p.segments <= p.mesh.nodes
+    halves = leaves_tiles_idle and "block_tokens" not in p.model_fields_set
+    return [{}, *[{"block_tokens": p.block_tokens // 2}] * halves]
 
 
 def _parts_of(count: int, most: int) -> list[int]:

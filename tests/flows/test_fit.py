@@ -4,11 +4,14 @@ import tomllib
 import pytest
 
 from kvloom.boards.board import load_board
+from kvloom.flows.decode import decode
 from kvloom.flows.fit import fit
 from kvloom.flows.fit.candidates import candidates
 from kvloom.flows.fit.search import Core, fastest
 from kvloom.flows.fit.workload import workload
+from kvloom.flows.inputs.checkpoints import load_decoder
 from kvloom.flows.meshkv import meshkv
+from kvloom.spec.decode import DecodeParams
 from kvloom.spec.fit import FitParams
 from kvloom.spec.meshkv import MeshkvParams
 
@@ -24,7 +27,8 @@ PAPER = {"mesh": "8x8", "fabric": "meshkv", "payload_bits": 512}
 def cores_for(model, board, **given):
     params, board = FitParams(model=model, board=board, **given), load_board(board)
     base, window = workload(params, board)
-    return [Core(p, board, window) for p in candidates(base, board)]
+    decoder = load_decoder(model) if params.whole_model else None
+    return [Core(p, board, window, decoder) for p in candidates(base, board)]
 
 
 def chosen(*args, **given):
@@ -70,6 +74,19 @@ def test_the_search_keeps_the_memory_busy(model, board, given, luts):
     assert meshkv(core.params.replace(board=board, layers=1)).memory_utilisation > 0.85
 
 
+def test_a_short_context_is_spread_over_more_tiles():
+    core = chosen("llama-2-7b", "u280", context=512, weights="q8_0", mesh="4x8", payload_bits=512)
+    whole_blocks = Core(core.params.replace(block_tokens=64), core.board, 512, core.decoder)
+    assert core.params.block_tokens == 32
+    assert core.cycles < 0.97 * whole_blocks.cycles
+
+
+def test_a_model_that_is_too_large_says_what_to_narrow():
+    found = fit(FitParams(model="llama-2-7b", board="kv260", weights="q8_0", context=512))
+    assert (found.fits, found.limit, found.covers) == (False, "memory size", "the whole model")
+    assert "choose narrower --weights" in found.problem
+
+
 def test_what_is_given_stays_fixed_and_lanes_go_only_for_want_of_room():
     p = chosen("llama-2-7b", "u280", context="8k", **PAPER).params
     assert (str(p.mesh), p.fabric, p.payload_bits, p.lanes) == ("8x8", "meshkv", 512, 16)
@@ -111,3 +128,16 @@ def test_the_papers_design_fits_the_u280_and_keeps_its_speed(tmp_path):
     longer = {"context": "32k", "window": "none", "layers": 8, "memory": "rate"}
     for model, cycles in (("llama-2-7b", 35.9e6), ("mistral-7b", 16.1e6)):
         assert meshkv(MeshkvParams.of(config, longer, {"model": model})).cycles < 1.1 * cycles
+
+
+@pytest.mark.long
+@pytest.mark.parametrize(
+    ("board", "weights", "busy"), [("kv260", "q4_0", 0.95), ("u280", "q8_0", 0.85)]
+)
+def test_a_whole_model_keeps_the_memory_busy(board, weights, busy, tmp_path):
+    params = FitParams(model="llama-2-7b", board=board, weights=weights, context=512)
+    found = fit(params, out=tmp_path)
+    assert (found.fits, found.shares["luts"] < 0.7, found.memory_utilisation > busy) == (True,) * 3
+    config = tomllib.loads(found.config.read_text())
+    del config["format_version"]
+    assert decode(DecodeParams.of(config)).cycles_per_token == found.cycles
