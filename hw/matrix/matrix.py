@@ -69,7 +69,7 @@ class Matrix(wiring.Component):
         wiring.connect(m, unpacker.weights, *(lanes.weights for lanes in seats))
 
         arriving = unpacked(m, "arriving_tag", MATRIX_TAG, flit.tag)
-        holds, tag = Signal(name="holds_flit"), Signal(MATRIX_TAG, reset_less=True)
+        holds, tag = Signal(name="holds_flit"), Signal(MATRIX_TAG, name="tag", reset_less=True)
         word = Signal.like(flit.payload, name="word", reset_less=True)
         m.d.sync += holds.eq(self.arrival.valid & (arriving.kind == FlitKind.MATRIX))
         m.d.sync += [tag.eq(arriving), word.eq(flit.payload)]

@@ -106,7 +106,10 @@ class Unpacker(wiring.Component):
     def _keep_scales(self, pipe: Pipeline, is_weights: Signal, panel_ends: Value) -> list[Signal]:
         """Returns the scales of the word that comes now."""
         m, shape, word = pipe.m, self.shape, self.words.payload.word
-        scales, has_scales = Signal.like(word, name="scales", reset_less=True), Signal()
+        scales, has_scales = (
+            Signal.like(word, name="scales", reset_less=True),
+            Signal(name="has_scales"),
+        )
         used = Signal(range(shape.scale_period))
         run = used[: (max(1, GROUP // shape.word_elements) - 1).bit_length()]
         m.d.comb += is_weights.eq(self.words.valid & has_scales)

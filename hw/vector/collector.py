@@ -54,7 +54,7 @@ class Collector(wiring.Component):
         products, seat_bits = self._inbox(m), self.shape.seat_bits
         column, index = (
             Signal(bits_for(p.mesh.width), name="column"),
-            Signal(bits_for(p.result_flits)),
+            Signal(bits_for(p.result_flits), name="result_word"),
         )
         valid = named(m, "result_valid", choose(column, [port.valid for port in self.columns]))
         slot, last, word = (

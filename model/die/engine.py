@@ -12,6 +12,7 @@ from kvloom.model.meshkv.report import read_counts
 from kvloom.spec.attention import MAX_ROOT_SLOTS
 from kvloom.spec.characterise import MeshkvDieParams
 from kvloom.spec.fabric import MAX_HEADS
+from kvloom.spec.weights import MAX_SEATS
 
 
 def _run(
@@ -42,6 +43,7 @@ def _in_runs(count: int, most: int, run: Callable[[int], Cost]) -> Cost:
     return Cost(time_s, energy_j)
 
 
+@functools.lru_cache(MAX_SEATS)  # More tokens than seats repeat these runs.
 def _multiply(params: MeshkvDieParams, inputs: int, outputs: int, seats: int) -> Cost:
     p = params.with_weights(hidden=inputs, mlp=-(-outputs // 2), heads=1, kv_heads=1, context=1)
 

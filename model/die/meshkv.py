@@ -17,6 +17,7 @@ from kvloom.spec.attention import MAX_ROOT_SLOTS
 from kvloom.spec.characterise import WORKLOAD, MeshkvDieParams
 from kvloom.spec.elements import GROUP
 from kvloom.spec.kv import OPERAND_BITS
+from kvloom.spec.matrix import PANEL_PLACES
 from kvloom.spec.weights import MAX_COLUMNS
 
 _MOST_CONTEXT, _MOST_STREAMS, _MOST_SHARING = 1 << 15, 64, 16
@@ -62,15 +63,16 @@ def _gemm(params: MeshkvDieParams) -> Lattice:
     """Rows are padded to whole groups, panels are dealt round the tiles, and seats fill in turn."""
     panel, tiles, seats = params.result_elements, params.mesh.nodes, params.seats
     panels = 1, *(tiles * quarters // 4 or 1 for quarters in (2, 4)), tiles + 1
+    rounds = 2, 3, 4, 8, 16, PANEL_PLACES, PANEL_PLACES + 16  # The pace settles once queues fill.
     axes = (
         axis_of(GROUP, (1, 2, 4, 8, 16, 32, 64, 128)),
-        axis_of(panel, (*panels, *(tiles * n for n in (2, 3, 4, 8, 16))), period=tiles),
+        axis_of(panel, (*panels, *(tiles * n for n in rounds)), period=tiles),
         axis_of(1, (*range(1, 2 * seats + 1), 3 * seats), period=seats),
     )
     measure = functools.cache(functools.partial(engine.gemm, params))
     return Lattice(
         operand_bytes=OPERAND_BITS // 8,
-        ranges=((1, MAX_COLUMNS), (1, 2 * MAX_COLUMNS), (1, _MOST_TOKENS)),
+        ranges=((GROUP, MAX_COLUMNS), (1, 2 * MAX_COLUMNS), (1, _MOST_TOKENS)),
         time_s=Surface.measure(axes, lambda *at: measure(*at).time_s),
         energy_j=Surface.measure(axes, lambda *at: measure(*at).energy_j),
     )

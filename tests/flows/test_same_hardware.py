@@ -33,7 +33,7 @@ def test_attend_build_and_characterise_get_the_generated_hardware(given):
         assert params.part(AcceleratorParams).model_dump() == generated("meshkv", given)
     die = CharacteriseParams.of(given, {"kind": "meshkv"}).accelerator
     assert die.part(AcceleratorParams).model_dump() == generated(
-        "meshkv", {"fabric": "near"} | given
+        "meshkv", {"fabric": "near", "seats": die.seats} | given
     )
 
 

@@ -71,8 +71,9 @@ def test_every_command_asks(kvloom, tmp_path, monkeypatch, line):
 
 def test_no_flow_reads_a_model_unchecked():
     flows = Path(support.__file__).parents[1]
-    # inspect costs nothing, and reproduce runs only the papers' own models.
-    free = re.compile(r"inspect/|reproduce/|inputs/(models|support)\.py")
+    # inspect costs nothing, reproduce runs only the papers' own models, and a whole model's
+    # checkpoint has a stricter check of its own.
+    free = re.compile(r"inspect/|reproduce/|inputs/(checkpoints|models|support)\.py")
     callers = [
         path.relative_to(flows).as_posix()
         for path in flows.rglob("*.py")

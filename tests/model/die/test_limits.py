@@ -5,10 +5,11 @@ import functools
 import numpy as np
 import pytest
 
+from kvloom.flows.characterise import characterise
 from kvloom.flows.dies import load_die
 from kvloom.model.die.file import PRESETS, read_die
 from kvloom.model.die.work import Heads, attention_work, gemm_work
-from kvloom.spec.characterise import KINDS
+from kvloom.spec.characterise import KINDS, CharacteriseParams
 from kvloom.spec.errors import InputError
 
 DIES = [*PRESETS, *KINDS]
@@ -22,7 +23,15 @@ LAYERS = [
     LATENT,
 ]
 OWN_GEMM = 'format_version = 1\nbase = "a100"\n[gemm]\ntable = "gemm.csv"'
-load = functools.cache(load_die)
+SMALL = {"mesh": "2x1", "head_dim": 32, "block_tokens": 32, "contexts": 1, "payload_bits": 256}
+
+
+@functools.cache
+def load(name):
+    """The default accelerator takes most of a minute to measure."""
+    if name == "meshkv":
+        return characterise(CharacteriseParams.of(SMALL, {"kind": name, "checks": 0})).die
+    return load_die(name)
 
 
 def sizes(seed, *highest):
@@ -36,7 +45,10 @@ def launches(die):
     for weight_bytes, fp8 in [(4, False), (2, False), (1, False), (1, True), (0.53, False)]:
         cost = die.gemm(tokens, inputs, outputs, weight_bytes=weight_bytes, copies=copies, fp8=fp8)
         peak = die.peak_flops * ((die.fp8_speedup or 1) if fp8 else 1)
-        yield gemm_work(tokens, inputs, outputs, weight_bytes, copies), cost, peak
+        work = gemm_work(tokens, inputs, outputs, weight_bytes, copies)
+        if die.name == "meshkv":  # Its vectors stay on the chip.
+            work = work._replace(bytes=inputs * outputs * weight_bytes * copies)
+        yield work, cost, peak
     chunk, context, requests, drafts = sizes(2, 1 << 14, 1 << 20, 1024, 8)
     for layer in LAYERS:
         if die.latent_attention or not layer.latent:
@@ -58,11 +70,14 @@ def assert_within_limits(die):
             assert power_w.max() <= die.board_power_w * (1 + 1e-6)
 
 
-@pytest.mark.parametrize(
-    "name", [pytest.param(name, marks=[pytest.mark.long] * (name == "meshkv")) for name in DIES]
-)
+@pytest.mark.parametrize("name", DIES)
 def test_no_launch_beats_the_peak_rate_the_bandwidth_or_the_board_power(name):
     assert_within_limits(load(name))
+
+
+@pytest.mark.long
+def test_nor_does_one_on_the_default_accelerator():
+    assert_within_limits(load_die("meshkv"))
 
 
 def test_nor_does_one_far_from_the_rows_of_a_users_table(tmp_path):
