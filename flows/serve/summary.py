@@ -161,8 +161,9 @@ def _shares(amounts: list[tuple[str, float]]) -> dict[str, float]:
 
 
 def _origins(costs: Costs, wafer: Prefill | None) -> dict[str, str]:
-    system = ", ".join(decoding.die_origins(costs.system).values())
-    both = f"{wafer.origin}, {system}" if wafer else system
+    dies = decoding.die_origins(costs.system).values()
+    system = ", ".join(dict.fromkeys(dies))
+    both = ", ".join(dict.fromkeys([wafer.origin, *dies])) if wafer else system
     first = {"ttft_s": wafer.origin if wafer else system, "tpot_s": system}
     return first | dict.fromkeys(("latency_s", "tokens_per_s", "energy_j"), both)
 
