@@ -17,6 +17,8 @@ CORES = (
     "xcup fabric=shared mesh=2x2 payload_bits=256 kv_format=q8_0",
     "xc7 fabric=near mesh=1x1 payload_bits=64 memory_bits=128 lanes=32 memory_latency=30",
     "ecp5 fabric=near mesh=1x1 payload_bits=64 lanes=8 contexts=2 head_dim=64",
+    "xcup weights=q4_0 mesh=1x4 payload_bits=64 memory_bits=128 hidden=4096 mlp=11008 contexts=1",
+    "xcup weights=q8_0 mesh=2x2 hidden=4096 mlp=11008 contexts=1",
 )
 
 

@@ -32,6 +32,7 @@ def _trade_off(**pareto: Direction) -> Defaults:
 COMMANDS = {
     "noc": _trade_off(accepted="max", latency_cycles="min"),
     "meshkv": _trade_off(tokens_per_s="max", flit_hops="min"),
+    "decode": _trade_off(tokens_per_s="max", memory_utilisation="max"),
     "pim": _trade_off(time_s="min", energy_j="min"),
     "papi": _trade_off(time_s="min", energy_j="min"),
     "mocap": _trade_off(throughput_per_s="max", latency_s="min"),

@@ -67,8 +67,7 @@ def run(args: argparse.Namespace) -> Outcome:
         ("rate", r.tokens_per_s, "tokens/s, simulated"),
         ("memory utilisation", f"{r.memory_utilisation:.1%}", memory),
     )
-    ok = r.match is not False and not (r.comparison and r.comparison.first_drift)
-    return Outcome(r, [*view, timing, *footer(r.notes)], p, ok=ok)
+    return Outcome(r, [*view, timing, *footer(r.notes)], p, ok=r.ok)
 
 
 def _comparison_view(c: "Comparison") -> list[RenderableType]:

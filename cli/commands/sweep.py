@@ -1,8 +1,8 @@
 """Run a command over a grid of flags, on Dask.
 
-The file names the command (noc, meshkv, pim, papi, mocap, serve or cosim), its fixed flags and
-the lists to combine. Finished points are kept in --out, so running it again resumes. --set fixes
-a flag for every point. The exit status is 1 if a point failed.
+The file names the command (noc, meshkv, decode, pim, papi, mocap, serve or cosim), its fixed flags
+and the lists to combine. Finished points are kept in --out, so running it again resumes. --set
+fixes a flag for every point. The exit status is 1 if a point failed.
 
     command = "noc"
     [fixed]

@@ -101,6 +101,7 @@ def _kv260(params: VivadoParams) -> dict[str, Any]:
         "title": "Kria KV260",
         "part": "xck26-sfvc784-2LV-c",
         "ports": ports,
+        "has_weights": params.has_weights,
         "registers": 0xA000_0000,
         "memory_bytes": memory_bytes(params),
         "mebibytes": -(-memory_bytes(params) >> 20),

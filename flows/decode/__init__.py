@@ -61,6 +61,10 @@ class DecodeResult:
     comparison: Comparison | None = None
     cosim: CosimResult | None = None
 
+    @property
+    def ok(self) -> bool:
+        return self.match is not False and not (self.comparison and self.comparison.first_drift)
+
 
 @writes
 def decode(
