@@ -137,12 +137,26 @@ class AcceleratorParams(WeightParams, TakvParams, AttentionParams):
         for name in ("swaps", "whole_blocks", "shared_prefix"):
             if getattr(self, name):
                 raise ValueError(f"a core with weights has no {name}; leave one of the two out")
+        if self.layers % self.head_groups:
+            raise ValueError(
+                f"layers counts each of the {self.head_groups} head_groups as a layer, so it must "
+                f"be a multiple of that; it is {self.layers}"
+            )
         if self.root_slots < self.seated_slots:
             remedy = "raise root_slots" if self.seated_slots <= MAX_ROOT_SLOTS else "widen the mesh"
             raise ValueError(
                 f"{self.heads} heads in {self.seats} seats need {self.seated_slots} slots at each "
                 f"root, and root_slots is {self.root_slots}; {remedy}, or lower seats"
             )
+
+    @property
+    def model_layers(self) -> int:
+        """The most that a whole model can have. ``layers`` and ``kv_heads`` are the cache's."""
+        return self.layers // self.head_groups
+
+    @property
+    def model_kv_heads(self) -> int:
+        return min(self.heads, self.kv_heads * self.head_groups)
 
     @property
     def seated_slots(self) -> int:

@@ -16,7 +16,7 @@ from kvloom.spec.weights import MAX_SEATS, WEIGHT_SHAPE
 KINDS = ("meshkv", *DEVICES)
 WORKLOAD = frozenset(
     {"layers", "heads", "kv_heads", "context", "batch", "shared_prefix", "steps", "root_slots"}
-    | {"weights", *WEIGHT_SHAPE}
+    | {"weights", "head_groups", *WEIGHT_SHAPE}
 )
 """The accelerator's parameters that characterisation varies itself."""
 _MESHKV_MHZ = MeshkvParams.model_fields["clock_mhz"].default

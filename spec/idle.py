@@ -22,7 +22,7 @@ def note_idle_hardware(params: Params) -> None:
         no_effect(*_FOR_MOVING_KV, because="the near fabric moves no KV")
     if isinstance(params, AcceleratorParams) and not params.has_weights:
         seats = () if isinstance(params, MeshkvDieParams) else ("seats",)
-        no_effect(*WEIGHT_SHAPE, *seats, because="the core has no weights")
+        no_effect(*WEIGHT_SHAPE, *seats, "head_groups", because="the core has no weights")
     if not params.dedup:
         no_effect("tags", "bloom", "bloom_bits", because="dedup is off")
     if not params.bloom:

@@ -10,13 +10,13 @@ IMAGE_MAGIC, PROGRAM_MAGIC = (int.from_bytes(name, "little") for name in (b"KVLI
 _FIRST = ("magic", "format_version", "parameters", "model_pages", "image_check")
 IMAGE_HEADER = (*_FIRST, "check")
 PROGRAM_HEADER = (
-    *(*_FIRST, "layers", "heads", "kv_heads", "head_dim", "hidden", "vocabulary"),
+    *(*_FIRST, "layers", "hidden", "vocabulary"),
     *(f"{table}_{part}" for table in ("logits", "states", "picks") for part in ("start", "pitch")),
     *("instructions", "prompt_instructions", "test_tokens", "stop_tokens", "body_check", "check"),
 )
 """Each is a 32-bit word."""
 _LAYER_INSTRUCTIONS = 160
-"""More than a layer needs, apart from its attention's tasks."""
+"""More than a layer needs, apart from its appends and its attention's tasks."""
 
 
 def most_model_pages(p: AcceleratorParams) -> int:
@@ -33,7 +33,7 @@ def most_model_pages(p: AcceleratorParams) -> int:
         words = -(-unit.words(count) // lanes.tiles) * lanes.panel_words(columns)
         return (words + strips * 2 * BURST_WORDS) * p.memory_bits // 8 + strips * rows(1, 1)
 
-    q, kv = p.heads * p.head_dim, p.kv_heads * p.head_dim
+    q, kv = p.heads * p.head_dim, p.model_kv_heads * p.head_dim
     shapes = [
         (q, p.hidden),
         (p.hidden, q),
@@ -43,7 +43,7 @@ def most_model_pages(p: AcceleratorParams) -> int:
     norms = (p.hidden, p.head_dim) * 2
     layer = sum(matrix(*shape) + rows(1, unit.words(shape[0])) for shape in shapes)
     layer += sum(rows(1, unit.words(size)) for size in norms)
-    layer += (_LAYER_INSTRUCTIONS + p.heads) * INSTRUCTION_BITS // 8
+    layer += (_LAYER_INSTRUCTIONS + p.heads + 2 * p.head_groups) * INSTRUCTION_BITS // 8
     layer += rows(p.seats, unit.words(p.hidden))
     strips = 1 + unit.words(p.vocabulary) // max(lanes.tiles, unit.words(p.mlp) - lanes.tiles)
     head = matrix(p.vocabulary, p.hidden, strips) + 2 * strips * INSTRUCTION_BITS // 8
@@ -51,4 +51,4 @@ def most_model_pages(p: AcceleratorParams) -> int:
     embedding = rows(-(-p.vocabulary // tables), unit.words(p.hidden) // 2)
     rotations = rows(2 * -(-p.capacity // tables), unit.words(p.head_dim))
     last = rows(p.seats + 1, unit.words(p.hidden)) + _LAYER_INSTRUCTIONS * INSTRUCTION_BITS // 8
-    return (p.layers * layer + head + embedding + rotations + last) // PAGE_BYTES + 2
+    return (p.model_layers * layer + head + embedding + rotations + last) // PAGE_BYTES + 2

@@ -167,7 +167,9 @@ def vector_shape(p: AcceleratorParams) -> VectorShape:
         result_flits=p.result_flits,
     )
     hidden, head = shape.words(p.hidden), shape.words(p.head_dim)
-    products = max((p.heads + 2 * p.kv_heads) * head, 2 * shape.words(p.mlp), 2 * p.mesh.nodes)
+    products = max(
+        (p.heads + 2 * p.model_kv_heads) * head, 2 * shape.words(p.mlp), 2 * p.mesh.nodes
+    )
     # The residual, a temporary, the products, a norm's factor, RoPE's rows and a head's norm.
     words = hidden + max(hidden, p.heads * head) + max(hidden, products) + 1 + 3 * head
     return shape._replace(scratch_words=words)

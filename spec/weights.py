@@ -3,7 +3,7 @@
 from kvloom.spec.elements import WeightFormatName
 from kvloom.spec.params import Count, Params, param
 
-MAX_SEATS = 8
+MAX_SEATS, MAX_HEAD_GROUPS = 8, 16
 TOKEN_BITS = 20
 MAX_COLUMNS = 1 << 16
 """The longest vector that a matrix can be multiplied by."""
@@ -19,6 +19,10 @@ class WeightParams(Params):
     seats: int = param(
         1, "with weights: streams or prompt tokens that share one read of the weights",
         ge=1, le=MAX_SEATS,
+    )  # fmt: skip
+    head_groups: int = param(
+        1, "with weights: a layer's KV heads are cached as so many layers, at different tiles",
+        ge=1, le=MAX_HEAD_GROUPS,
     )  # fmt: skip
 
     @property

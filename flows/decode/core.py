@@ -49,7 +49,8 @@ def core_for(params: PackParams, model: WholeModel, length: int = 0) -> Core:
     built = resolve("meshkv", rtl=params.rtl)[1].model_dump() if params.rtl else {}
     if params.rtl and built["weights"] == "none":
         raise InputError(f"{params.rtl} holds no core with weights; see `kvloom fit --whole-model`")
-    p = MeshkvParams.of(usual, decoder.sizes, built, params.given)
+    sizes = decoder.sizes(params.given.get("head_groups", 1))
+    p = MeshkvParams.of(usual, sizes, built, params.given)
     note_idle_hardware(p)
     if is_plugin(p.placement):
         raise InputError("a placement of your own has no RTL, so it cannot run a whole model")

@@ -33,8 +33,7 @@ def resolve(
             raise InputError(f"{design.name} takes {wanted}, not {given}")
         return design, params
     recorded = _recorded(design, rtl) if rtl else {}
-    is_whole = _has_weights(design, recorded, config or {}, params or {})
-    shape = _shape(design, model, is_whole) if model else {}
+    shape = _shape(design, model, recorded, config or {}, params or {}) if model else {}
     config = configured(design, config or {}, params or {})
     return design, design.params.of(recorded, config, shape, params or {})
 
@@ -45,18 +44,16 @@ def configured(
     """The accelerator also takes the config of ``kvloom meshkv``, such as ``fit`` writes."""
     if not issubclass(design.params, AcceleratorParams):
         return config
-    is_whole = _has_weights(design, config, *others)
-    shape = _shape(design, str(config["model"]), is_whole) if "model" in config else {}
+    shape = _shape(design, str(config["model"]), config, *others) if "model" in config else {}
     return shape | {name: value for name, value in config.items() if name not in RUN_ONLY}
 
 
-def _has_weights(design: Design[Any], *layers: Mapping[str, Any]) -> bool:
-    """The last of the ``layers`` that says so decides."""
+def _weights(design: Design[Any], *layers: Mapping[str, Any]) -> WeightParams:
+    """The last of the ``layers`` that states a value decides."""
     if not issubclass(design.params, WeightParams):
-        return False
-    stated = [layer["weights"] for layer in layers if "weights" in layer]
-    weights = stated[-1] if stated else design.params.model_fields["weights"].default
-    return str(weights).strip().lower() != "none"
+        return WeightParams()
+    values = {name: design.params.model_fields[name].default for name in ("weights", "head_groups")}
+    return WeightParams.of(values, *({n: each[n] for n in values if n in each} for each in layers))
 
 
 def _recorded(design: Design[Any], rtl: Path) -> dict[str, Any]:
@@ -71,11 +68,11 @@ def _recorded(design: Design[Any], rtl: Path) -> dict[str, Any]:
     return manifest.parameters
 
 
-def _shape(design: Design[Any], model: str, is_whole: bool) -> dict[str, Any]:
-    if is_whole:
+def _shape(design: Design[Any], model: str, *layers: Mapping[str, Any]) -> dict[str, Any]:
+    if (weights := _weights(design, *layers)).has_weights:
         from kvloom.flows.inputs.checkpoints import load_decoder
 
-        return load_decoder(model).sizes
+        return load_decoder(model).sizes(weights.head_groups)
     shape = model_for("hardware", model)
     names = [name for name in MODEL_SHAPE if name in design.params.model_fields]
     if not names:

@@ -32,7 +32,7 @@ from kvloom.spec.plugins import is_plugin
 from kvloom.spec.results import UNLISTED
 
 _CONFIG = "core.toml"
-_OF_WEIGHTS = ("block_tokens", "weights", "seats")
+_OF_WEIGHTS = ("weights", "seats", "head_groups")
 _SYNTHESES = 3
 _DOUBT = 1.1
 """The smallest core is synthesised even if its estimate is this much too large."""
@@ -137,7 +137,7 @@ def _choose(
     problems: dict[object, str | None] = {}
 
     def has_room(p: MeshkvParams) -> bool:
-        if (layout := (p.mesh, p.placement, p.word_bits, p.block_tokens)) not in problems:
+        if (layout := (p.mesh, p.placement, p.word_bits, p.head_groups)) not in problems:
             problems[layout] = memory_problem(p, board)
         return not problems[layout]
 

@@ -9,9 +9,10 @@ from typing import Any
 from kvloom.boards.board import Board
 from kvloom.spec.attention import MAX_CONTEXTS
 from kvloom.spec.errors import InputError
-from kvloom.spec.fabric import JOB_CYCLES, MAX_READS
+from kvloom.spec.fabric import JOB_CYCLES, MAX_LAYERS, MAX_READS
 from kvloom.spec.meshkv import MeshkvParams
 from kvloom.spec.params import Size
+from kvloom.spec.weights import MAX_HEAD_GROUPS
 
 _WIDTHS = (64, 128, 256, 512)
 _SIDES = (1, 2, 4, 8, 16)
@@ -29,9 +30,9 @@ def candidates(base: Mapping[str, Any], board: Board) -> list[MeshkvParams]:
         except InputError as error:
             refusal = refusal or error
             continue
-        for array, blocks in itertools.product(_arrays(plain, base), _blocks(plain)):
+        for array in _arrays(plain, base):
             with suppress(InputError):
-                found.append(MeshkvParams.of(outline, _reads(plain), array, blocks, base))
+                found.append(MeshkvParams.of(outline, _reads(plain), array, base, _groups(plain)))
     if not found:
         raise refusal or InputError("no core has all of these parameters; leave some out")
     return found
@@ -58,7 +59,7 @@ def _outlines(base: Mapping[str, Any], board: Board) -> Iterator[dict[str, Any]]
 
 def _arrays(p: MeshkvParams, base: Mapping[str, Any]) -> Iterator[dict[str, int]]:
     """Contexts for all, a half, and so on of the heads that share KV, and lanes likewise."""
-    sharers = p.heads // p.kv_heads * (p.batch if p.shared_prefix else 1)
+    sharers = p.heads // p.model_kv_heads * (p.batch if p.shared_prefix else 1)
     for contexts in [base["contexts"]] if "contexts" in base else _parts_of(sharers, MAX_CONTEXTS):
         whole = [p.word_elements * units for units in _parts_of(contexts, contexts)]
         partial = [n for n in (p.word_elements // 2, p.word_elements // 4) if n and n % 2 == 0]
@@ -66,12 +67,13 @@ def _arrays(p: MeshkvParams, base: Mapping[str, Any]) -> Iterator[dict[str, int]
             yield {"contexts": contexts, "lanes": lanes}
 
 
-def _blocks(p: MeshkvParams) -> list[dict[str, int]]:
-    """A short context leaves tiles with no block. Halving the blocks sets twice as many to work;
-    beyond that, merging their parts takes longer than it saves."""
-    leaves_tiles_idle = p.has_weights and 2 * p.segments <= p.mesh.nodes
-    halves = leaves_tiles_idle and "block_tokens" not in p.model_fields_set
-    return [{}, *[{"block_tokens": p.block_tokens // 2}] * halves]
+def _groups(p: MeshkvParams) -> dict[str, int]:
+    """A short context leaves tiles with no block, unless other heads' blocks lie there."""
+    if not p.has_weights or "head_groups" in p.model_fields_set:
+        return {}
+    most = min(MAX_HEAD_GROUPS, p.mesh.nodes // p.segments, MAX_LAYERS // p.layers)
+    count = max(n for n in range(1, max(1, most) + 1) if p.kv_heads % n == 0)
+    return {"head_groups": count, "layers": p.layers * count, "kv_heads": p.kv_heads // count}
 
 
 def _parts_of(count: int, most: int) -> list[int]:

@@ -42,7 +42,7 @@ def rough_cycles(p: AcceleratorParams, tokens: int) -> float:
 
 def rough_weight_cycles(p: AcceleratorParams) -> float:
     """For a layer's matrices, and for what the vector unit does while the tiles wait."""
-    shape, q, kv = matrix_shape(p), p.heads * p.head_dim, p.kv_heads * p.head_dim
+    shape, q, kv = matrix_shape(p), p.heads * p.head_dim, p.model_kv_heads * p.head_dim
     matrices = [
         (q, p.hidden),
         (p.hidden, q),

@@ -48,13 +48,16 @@ class Core:
 
     @cached_property
     def _one_layer(self) -> MeshkvParams:
-        p = self.params.replace(layers=1)
+        p = self.params.replace(layers=self.params.head_groups if self.decoder else 1)
         return p.replace(memory_rate=shared_rate(p, self.board))
 
     @cached_property
     def rough_cycles(self) -> float:
         p = self._one_layer
-        return rough_cycles(p, self.window) + (rough_weight_cycles(p) if p.has_weights else 0)
+        if not p.has_weights:
+            return rough_cycles(p, self.window)
+        whole = p.model_copy(update={"kv_heads": p.model_kv_heads})
+        return rough_cycles(whole, self.window) / p.head_groups + rough_weight_cycles(p)
 
     @cached_property
     def cycles(self) -> int:

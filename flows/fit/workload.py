@@ -17,7 +17,7 @@ from kvloom.spec.weights import MAX_SEATS, WEIGHT_SHAPE
 
 _WORKLOAD = {*MODEL_SHAPE, *FROM_BOARD, "model", "context", "batch", "window", "block_tokens"}
 _ANY_CORE = {"fabric": "near", "mesh": "1x1", "payload_bits": 64}
-_OF_WEIGHTS = ("weights", *WEIGHT_SHAPE)
+_OF_WEIGHTS = ("weights", "head_groups", *WEIGHT_SHAPE)
 
 
 def workload(params: FitParams, board: Board) -> tuple[dict[str, Any], int]:
@@ -32,7 +32,9 @@ def workload(params: FitParams, board: Board) -> tuple[dict[str, Any], int]:
     base = fixed | p.model_dump(include={*MODEL_SHAPE, *FROM_BOARD, "context"})
     if params.whole_model:
         usual = {"weights": "fp16", "seats": min(p.batch, MAX_SEATS)}
-        base = usual | base | load_decoder(p.model).sizes | fixed
+        if fixed.keys() & {"layers", "kv_heads"}:
+            usual["head_groups"] = 1  # Any other number would change them.
+        base = usual | base | load_decoder(p.model).sizes(fixed.get("head_groups", 1)) | fixed
     if "context" not in fixed:
         longest = model_for("hardware", p.model).trained_context or p.context
         base["context"] = longest_context(base | {"context": min(p.context, longest)}, board) or 1

@@ -56,7 +56,8 @@ def _multiply(params: MeshkvDieParams, inputs: int, outputs: int, seats: int) ->
 
 def gemm(params: MeshkvDieParams, inputs: int, outputs: int, tokens: int) -> Cost:
     """The activations go out to the tiles, and the products come back, a set of seats at a time."""
-    return _in_runs(tokens, params.seats, functools.partial(_multiply, params, inputs, outputs))
+    run = functools.partial(_multiply, params, inputs, outputs)  # pyright: ignore[reportArgumentType]
+    return _in_runs(tokens, params.seats, run)
 
 
 def prompt_token(params: MeshkvDieParams, context: int, streams: int, sharing: int) -> Cost:

@@ -26,6 +26,9 @@ class Span(NamedTuple):
         """Of each row."""
         return self._replace(start=self.start + first, words=words)
 
+    def some_rows(self, first: int, rows: int) -> "Span":
+        return self._replace(start=self.start + first * self.stride, rows=rows)
+
     def in_rows(self, rows: int, stride: int = 0) -> "Span":
         return Span(self.start, self.words // rows, rows, stride or self.words // rows)
 
@@ -117,24 +120,42 @@ class Assembler:
         self.wait()
         self._emit(Action.MULTIPLY, d=d.start, words=d.words, place_word=place, begin_word=begin)
 
+    def _groups(self, layer: int, kv_heads: int) -> dict[int, range]:
+        """The KV heads in each of the cache's layers that stand for one of the model's. Those lie
+        far apart, so the placement starts their blocks at different tiles."""
+        size, heads = -(-kv_heads // self.params.head_groups), range(kv_heads)
+        return {
+            layer + first // size * self.params.model_layers: heads[first : first + size]
+            for first in heads[::size]
+        }
+
     def append(self, layer: int, heads: Span, b: Span | float = 1, *, is_v: bool) -> None:
-        self._emit(Action.APPEND, **self._operands(heads, b), layer=layer, is_v=is_v)
+        for cached, group in self._groups(layer, heads.rows).items():
+            rows = heads.some_rows(group.start, len(group))
+            self._emit(Action.APPEND, **self._operands(rows, b), layer=cached, is_v=is_v)
 
     def attend(self, d: Span, layer: int, queries: Span, kv_heads: int, window: int | None) -> None:
         """A task for as many of a KV head's queries as a tile has contexts."""
-        p, group = self.params, queries.rows // kv_heads
+        p, sharers = self.params, queries.rows // kv_heads
         scale = task_scale(p, scale_value(p, 1 / math.sqrt(queries.words * self.shape.lanes))) or 0
         reach = min(window or math.inf, 1 << POSITION_BITS) - 1
+        # The groups take turns, each from another head on, so that neighbouring tasks share
+        # neither their tiles nor their roots.
+        turns = sorted(
+            ((place - number) % len(group), member, cached, place, kv_head)
+            for number, (cached, group) in enumerate(self._groups(layer, kv_heads).items())
+            for place, kv_head in enumerate(group)
+            for member in range(0, sharers, p.contexts)
+        )
         self.wait()
-        for kv_head in range(kv_heads):
-            for member in range(0, group, p.contexts):
-                head, rows = kv_head * group + member, min(p.contexts, group - member)
-                bundle = queries._replace(start=queries.start + head * queries.stride, rows=rows)
-                slot, root = divmod(head, p.mesh.width)
-                self._emit(
-                    Action.ATTEND, **self._operands(bundle, 1), d=d.start, layer=layer,
-                    kv_head=kv_head, reach=int(reach), scale=scale, slot=slot, root=root,
-                )  # fmt: skip
+        for _, member, cached, place, kv_head in turns:
+            head = kv_head * sharers + member
+            bundle = queries.some_rows(head, min(p.contexts, sharers - member))
+            slot, root = divmod(head, p.mesh.width)
+            self._emit(
+                Action.ATTEND, **self._operands(bundle, 1), d=d.start, layer=cached,
+                kv_head=place, reach=int(reach), scale=scale, slot=slot, root=root,
+            )  # fmt: skip
 
     def inverse_norm(self, d: Span, x: Span, spare: Span, offset: float) -> None:
         """``1 / sqrt(Σx² + offset)`` for each row, in all lanes of ``d``; ``spare`` is lost."""

@@ -15,6 +15,8 @@ from kvloom.spec.weights import WEIGHT_SHAPE
 
 Rows = NDArray[np.int64]
 
+_IN_GROUPS = {"layers": "model_layers", "kv_heads": "model_kv_heads"}
+
 
 @dataclass(frozen=True)
 class Decoder:
@@ -47,10 +49,12 @@ class Decoder:
     stop_tokens: tuple[int, ...] = ()
     trained_context: int = 0
 
-    @property
-    def sizes(self) -> dict[str, int]:
-        """The least of each of a core's maxima."""
-        return {name: getattr(self, name) for name in (*MODEL_SHAPE, *WEIGHT_SHAPE)}
+    def sizes(self, head_groups: int = 1) -> dict[str, int]:
+        """The least of each of a core's maxima. Its ``kv_heads`` must divide its ``heads``."""
+        sizes = {name: getattr(self, name) for name in (*MODEL_SHAPE, *WEIGHT_SHAPE)}
+        enough = range(-(-self.kv_heads // head_groups), self.kv_heads + 1)
+        kv_heads = next(count for count in enough if self.heads % count == 0)
+        return sizes | {"layers": self.layers * head_groups, "kv_heads": kv_heads}
 
     @property
     def matrices(self) -> dict[str, tuple[int, int]]:
@@ -78,11 +82,11 @@ class Decoder:
         return np.outer(positions, self.frequencies)
 
     def require_room(self, core: AcceleratorParams) -> None:
-        for name, size in self.sizes.items():
-            if size > getattr(core, name):
+        for name, size in self.sizes().items():
+            if size > (most := getattr(core, _IN_GROUPS.get(name, name))):
                 raise InputError(
-                    f"{self.name} has {name} = {size:,}, and the core was made for "
-                    f"{getattr(core, name):,}; raise {name}, or leave it out"
+                    f"{self.name} has {name} = {size:,}, and the core was made for {most:,}; "
+                    f"raise {name}, or leave it out"
                 )
         if self.head_dim % core.flit_operands:
             raise InputError(

@@ -75,7 +75,7 @@ def program_file(
     d, ends = program.decoder, accumulate(map(len, pieces), initial=0)
     stops = [token for token in d.stop_tokens if 0 <= token < d.vocabulary]
     body = program.code + _words([*test.prompt, *test.checks, *stops, *ends]) + b"".join(pieces)
-    values = d.sizes | {
+    values = d.sizes() | {
         "image_check": image_check,
         "body_check": zlib.crc32(body),
         "instructions": program.instructions,

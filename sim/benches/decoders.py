@@ -37,10 +37,10 @@ class RandomCheckpoint(Checkpoint):
 
 def random_decoder(p: AcceleratorParams, pick: random.Random) -> Decoder:
     """Any size up to the core's, but small enough that a token takes a few thousand cycles."""
-    unit, kv_heads = p.flit_operands, pick.randint(1, min(p.kv_heads, 2))
+    unit, kv_heads = p.flit_operands, pick.randint(1, min(p.model_kv_heads, 2))
     head_dim = unit * pick.randint(1, max(1, min(p.head_dim, 32) // unit))
     layers, matrices = (
-        min(p.layers, pick.choice((1, 1, 2))),
+        min(p.model_layers, pick.choice((1, 1, 2))),
         ["q", "k", "v", "o", "gate", "up", "down"],
     )
     return Decoder(

@@ -21,6 +21,7 @@ TINY = {
     "max_position_embeddings": 512,
 }  # fmt: skip
 BOARD = 'format_version = 1\nbase = "kv260"\nmemory_ports = 1\nmemory_port_bits = 64'
+ONE_GROUP = {"head_groups": 1}
 PAPER = {"mesh": "8x8", "fabric": "meshkv", "payload_bits": 512}
 
 
@@ -74,11 +75,11 @@ def test_the_search_keeps_the_memory_busy(model, board, given, luts):
     assert meshkv(core.params.replace(board=board, layers=1)).memory_utilisation > 0.85
 
 
-def test_a_short_context_is_spread_over_more_tiles():
-    core = chosen("llama-2-7b", "u280", context=512, weights="q8_0", mesh="4x8", payload_bits=512)
-    whole_blocks = Core(core.params.replace(block_tokens=64), core.board, 512, core.decoder)
-    assert core.params.block_tokens == 32
-    assert core.cycles < 0.97 * whole_blocks.cycles
+def test_a_short_context_is_spread_over_all_tiles():
+    given = {"context": 512, "weights": "q8_0", "mesh": "4x8", "payload_bits": 256}
+    spread, plain = (chosen("llama-2-7b", "u280", **given, **more) for more in ({}, ONE_GROUP))
+    assert (spread.params.head_groups, spread.params.model_layers) == (4, 32)
+    assert spread.cycles < 0.9 * plain.cycles
 
 
 def test_a_model_that_is_too_large_says_what_to_narrow():
@@ -132,7 +133,7 @@ def test_the_papers_design_fits_the_u280_and_keeps_its_speed(tmp_path):
 
 @pytest.mark.long
 @pytest.mark.parametrize(
-    ("board", "weights", "busy"), [("kv260", "q4_0", 0.95), ("u280", "q8_0", 0.85)]
+    ("board", "weights", "busy"), [("kv260", "q4_0", 0.95), ("u280", "q8_0", 0.9)]
 )
 def test_a_whole_model_keeps_the_memory_busy(board, weights, busy, tmp_path):
     params = FitParams(model="llama-2-7b", board=board, weights=weights, context=512)

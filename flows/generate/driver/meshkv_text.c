@@ -117,8 +117,8 @@ int meshkv_text_open(struct meshkv_text *text, const struct meshkv_access *acces
     if ((error = check_header(text, program, MESHKV_AXI_PROGRAM_MAGIC, MESHKV_AXI_PROGRAM_CHECK_SHIFT))) return error;
     if (crc32(text, 0, text->program + HEADER_BYTES, bytes - HEADER_BYTES) != PROGRAM(text, BODY_CHECK))
         return MESHKV_BAD_FILE;
-    const struct meshkv_model model = {
-        PROGRAM(text, LAYERS), PROGRAM(text, HEADS), PROGRAM(text, KV_HEADS), PROGRAM(text, HEAD_DIM), 0};
+    /* The program knows the model's heads. The driver only keeps its streams. */
+    const struct meshkv_model model = {PROGRAM(text, LAYERS), 1, 1, 1, 0};
     if ((error = meshkv_open_above(&text->core, access, &model, PROGRAM(text, MODEL_PAGES)))) return error;
     MESHKV_WRITE(&text->core, MODEL_PAGES, PROGRAM(text, MODEL_PAGES));
     text->layers = model.layers;

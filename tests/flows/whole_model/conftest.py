@@ -36,8 +36,9 @@ WORDS = [*sorted(pre_tokenizers.ByteLevel.alphabet()), *map("".join, MERGES)]
 WORDS += [f"<spare{n}>" for n in range(COMMON["vocab_size"] - len(WORDS))]
 CORE = {
     "mesh": "2x1", "payload_bits": 128, "memory_bits": 128, "lanes": 8, "contexts": 2, "seats": 2,
-    "batch": 2, "weights": "q8_0", "layers": 2, "hidden": 64, "mlp": 96, "heads": 4, "kv_heads": 4,
+    "batch": 2, "weights": "q8_0", "layers": 4, "hidden": 64, "mlp": 96, "heads": 4, "kv_heads": 2,
     "head_dim": 32, "vocabulary": 300, "context": 32, "block_tokens": 8, "memory_latency": 6,
+    "head_groups": 2,
 }  # fmt: skip
 
 

@@ -93,6 +93,13 @@ def test_text_comes_as_it_is_made(kvloom, tiny, tmp_path, weights):
     assert len(pieces) == 5
 
 
+@pytest.mark.parametrize("groups", [2, 3, 5])
+def test_groups_of_heads_change_no_token(model, tmp_path, groups):
+    given = {"model": model.save(tmp_path), "prompt": PROMPT, "tokens": 4, "mesh": "3x2"}
+    grouped = decode(DecodeParams(**given, head_groups=groups))
+    assert grouped.tokens == decode(DecodeParams(**given)).tokens
+
+
 def test_a_text_ends_at_its_stop_token(tiny, tmp_path):
     given = {"model": tiny("mistral").save(tmp_path), "prompt_ids": "1 2", "tokens": 4}
     tokens = decode(DecodeParams(**given)).tokens

@@ -34,7 +34,7 @@ def test_matrix_lanes_match_in_every_format(more):
             20_000,
         ),
         ("meshkv", {"weights": "fp16", "kv_format": "q8_0", "fabric": "standard"}, 30_000),
-        ("meshkv", {"weights": "q8_0", "memory_bits": 256}, 30_000),
+        ("meshkv", {"weights": "q8_0", "memory_bits": 256, "head_groups": 2}, 30_000),
         ("meshkv-axi", NARROW, 60_000),
     ],
 )

@@ -21,11 +21,11 @@ def test_no_model_takes_more_than_the_bound(seed):
     )  # fmt: skip
     sizes = {name: pick.choice((1, 33, 700, 5000)) for name in ("hidden", "mlp", "vocabulary")}
     decoder = replace(random_decoder(core, pick), **sizes, head_dim=32, head_norms=True)
-    core = core.replace(**decoder.sizes)
+    core = core.replace(**decoder.sizes(groups := pick.randint(1, 3)), head_groups=groups)
     assert compile_decoder(decoder, core).share_bytes <= most_model_pages(core) * PAGE_BYTES
 
 
 def test_the_bound_is_close_for_a_real_model():
     decoder = load_decoder("llama-2-7b")
-    core = AcceleratorParams.of(decoder.sizes, {"weights": "q4_0", "mesh": "2x2", "context": 512})
+    core = AcceleratorParams.of(decoder.sizes(), {"weights": "q4_0", "mesh": "2x2", "context": 512})
     assert most_model_pages(core) * PAGE_BYTES < 1.01 * compile_decoder(decoder, core).share_bytes
