@@ -20,8 +20,9 @@ from kvloom.spec.errors import InputError, ToolError
 from kvloom.spec.tools.extras import install_command
 
 Numbers = NDArray[np.float32]
-DRIFT = {"fp16": 0.02, "bf16": 0.1, "q8_0": 0.15, "fp8": 0.6}
-"""By the format of q, K and V: the error beyond which a layer has drifted."""
+DRIFT = {"fp16": 0.02, "bf16": 0.1, "q8_0": 0.3, "fp8": 0.9}
+"""By the format of q, K and V: the error beyond which a layer has drifted. Each is about twice the
+worst on SmolLM2-135M."""
 
 
 @dataclass(frozen=True)

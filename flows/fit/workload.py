@@ -34,7 +34,9 @@ def workload(params: FitParams, board: Board) -> tuple[dict[str, Any], int]:
         usual = {"weights": "fp16", "seats": min(p.batch, MAX_SEATS)}
         if fixed.keys() & {"layers", "kv_heads"}:
             usual["head_groups"] = 1  # Any other number would change them.
-        base = usual | base | load_decoder(p.model).sizes(fixed.get("head_groups", 1)) | fixed
+        base = (
+            usual | base | load_decoder(p.model).sizes(params.fixed.get("head_groups", 1)) | fixed
+        )
     if "context" not in fixed:
         longest = model_for("hardware", p.model).trained_context or p.context
         base["context"] = longest_context(base | {"context": min(p.context, longest)}, board) or 1
