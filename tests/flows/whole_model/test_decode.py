@@ -170,10 +170,11 @@ def test_numbers_beyond_the_format_are_an_error_and_leave_no_file(kvloom, tiny, 
 def test_no_layer_drifts_from_pytorch(model, tmp_path, kind):
     pytest.importorskip("transformers")
     name = model.save_gguf(tmp_path / "m.gguf", "Q4_0") if kind == "gguf" else model.save(tmp_path)
-    found = decode(DecodeParams(model=name, prompt=PROMPT, tokens=8, compare=True)).comparison
+    params = DecodeParams(model=name, prompt=PROMPT, tokens=8, weights="q4_0", compare=True)
+    found = decode(params).comparison
     assert max(found.errors.values()) < 0.003
     assert (found.first_drift, found.kl_divergence < 1e-5) == (None, True)
-    assert (found.torch_perplexity == found.file_perplexity) == (kind == "safetensors")
+    assert (found.torch_perplexity == found.file_perplexity) == (kind == "gguf")
 
 
 def test_the_first_layer_that_drifts_is_named(kvloom, tiny, tmp_path):
