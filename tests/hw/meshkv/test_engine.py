@@ -56,7 +56,9 @@ def test_whole_models_match_under_stalls_and_resets(design, more, cycles):
             marks=long,
         ),
         pytest.param(
-            "meshkv-axi", {"module": "axi/meshkv_axi_model", "port": "strays"}, marks=long
+            "meshkv-axi",
+            {"module": "axi/meshkv_axi_adapters_model_port", "port": "strays"},
+            marks=long,
         ),
     ],
 )
