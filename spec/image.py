@@ -2,6 +2,7 @@
 
 from kvloom.spec.accelerator import AcceleratorParams
 from kvloom.spec.axi import PAGE_BYTES
+from kvloom.spec.elements import ELEMENTS
 from kvloom.spec.matrix import BURST_WORDS, matrix_shape
 from kvloom.spec.vector import INSTRUCTION_BITS, READ_WORDS, vector_shape
 
@@ -19,6 +20,21 @@ _LAYER_INSTRUCTIONS = 160
 """More than a layer needs, apart from its appends and its attention's tasks."""
 
 
+def layer_shapes(p: AcceleratorParams) -> list[tuple[int, int]]:
+    q, kv = p.heads * p.head_dim, p.model_kv_heads * p.head_dim
+    attention = [(q, p.hidden), (kv, p.hidden), (kv, p.hidden), (p.hidden, q)]
+    return [*attention, (p.mlp, p.hidden), (p.mlp, p.hidden), (p.hidden, p.mlp)]
+
+
+def least_model_bytes(p: AcceleratorParams) -> float:
+    """The matrices alone, of a model with the core's maxima."""
+    if not p.has_weights:
+        return 0
+    layer = sum(rows * columns for rows, columns in layer_shapes(p))
+    weights = p.model_layers * layer + p.vocabulary * p.hidden
+    return weights * ELEMENTS[p.weights].stored_bits / 8
+
+
 def most_model_pages(p: AcceleratorParams) -> int:
     """A bound on the layout that the compiler makes for any model within the core's maxima."""
     if not p.has_weights:
@@ -33,15 +49,8 @@ def most_model_pages(p: AcceleratorParams) -> int:
         words = -(-unit.words(count) // lanes.tiles) * lanes.panel_words(columns)
         return (words + strips * 2 * BURST_WORDS) * p.memory_bits // 8 + strips * rows(1, 1)
 
-    q, kv = p.heads * p.head_dim, p.model_kv_heads * p.head_dim
-    shapes = [
-        (q, p.hidden),
-        (p.hidden, q),
-        (p.hidden, p.mlp),
-        *[(kv, p.hidden), (p.mlp, p.hidden)] * 2,
-    ]
     norms = (p.hidden, p.head_dim) * 2
-    layer = sum(matrix(*shape) + rows(1, unit.words(shape[0])) for shape in shapes)
+    layer = sum(matrix(*shape) + rows(1, unit.words(shape[0])) for shape in layer_shapes(p))
     layer += sum(rows(1, unit.words(size)) for size in norms)
     layer += (_LAYER_INSTRUCTIONS + p.heads + 2 * p.head_groups) * INSTRUCTION_BITS // 8
     layer += rows(p.seats, unit.words(p.hidden))

@@ -93,12 +93,15 @@ def buffer_bytes(params: AcceleratorParams) -> int:
     return -(-max(1 << 16, step, p.batch * p.heads * result_stride(p)) // PAGE_BYTES) * PAGE_BYTES
 
 
+def driven_bytes(params: AcceleratorParams) -> int:
+    """With this much, the C driver has frames for every stream's longest context."""
+    return paging.paged_bytes(params) + len(paging.holders(params)) * 2 * buffer_bytes(params)
+
+
 def memory_bytes(params: AcceleratorParams) -> int:
-    """With this much, the C driver has frames for every stream's longest context, and room for
-    the largest model."""
-    pages = paging.tile_pages(params) + image.most_model_pages(params)
-    share = pages * PAGE_BYTES + 2 * buffer_bytes(params)
-    return len(paging.holders(params)) * share
+    """And with this much, room for any model too."""
+    model = len(paging.holders(params)) * image.most_model_pages(params) * PAGE_BYTES
+    return driven_bytes(params) + model
 
 
 def most_reads(params: AcceleratorParams) -> int:

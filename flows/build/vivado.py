@@ -16,7 +16,8 @@ from kvloom.spec.build import VivadoParams
 from kvloom.spec.errors import InputError
 from kvloom.spec.files.outputs import will_write
 from kvloom.spec.files.write import write_texts
-from kvloom.spec.meshkv_axi import memory_bytes
+from kvloom.spec.image import least_model_bytes
+from kvloom.spec.meshkv_axi import driven_bytes, memory_bytes
 from kvloom.spec.paging import holders, paged_bytes
 
 _HBM_BYTES, _HBM_PORTS = 8 << 30, 32
@@ -54,12 +55,14 @@ def write_project(board: str, params: VivadoParams, out: Path) -> tuple[Path, tu
 
 
 def _require_room(params: VivadoParams, room: int, where: str) -> None:
-    if memory_bytes(params) > room and params.has_weights:
+    """A model that only just misses is left to ``pack`` and the driver, which know its size."""
+    size = driven_bytes(params) + least_model_bytes(params)
+    if size > room and params.has_weights:
         raise InputError(
-            f"this core's largest model and its KV cache take {memory_bytes(params) / 2**30:.1f} "
-            f"GiB, which {where} cannot hold; choose a smaller model or narrower weights"
+            f"this core's model and its KV cache take over {size / 2**30:.1f} GiB, which {where} "
+            "cannot hold; choose a smaller model or narrower weights"
         )
-    if memory_bytes(params) > room:
+    if size > room:
         raise InputError(
             f"this KV cache spans {paged_bytes(params) / 2**30:.1f} GiB, and {where} must hold "
             "lists and results too; lower layers, context or batch"
@@ -97,12 +100,13 @@ def _kv260(params: VivadoParams) -> dict[str, Any]:
         raise InputError(
             f"the KV260's ports cannot take the {params.mesh.nodes} tiles of {params.mesh}"
         )
+    size = min(memory_bytes(params), _KV260_BUFFER_BYTES)
     return {
         "title": "Kria KV260",
         "part": "xck26-sfvc784-2LV-c",
         "ports": ports,
         "has_weights": params.has_weights,
         "registers": 0xA000_0000,
-        "memory_bytes": memory_bytes(params),
-        "mebibytes": -(-memory_bytes(params) >> 20),
+        "memory_bytes": size,
+        "mebibytes": -(-size >> 20),
     }

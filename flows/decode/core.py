@@ -14,7 +14,7 @@ from kvloom.spec.decode import USUAL_CONTEXT, PackParams
 from kvloom.spec.errors import InputError
 from kvloom.spec.idle import note_idle_hardware
 from kvloom.spec.meshkv import MeshkvParams
-from kvloom.spec.paging import paged_bytes
+from kvloom.spec.meshkv_axi import driven_bytes
 from kvloom.spec.plugins import is_plugin
 
 _LINK_BITS, _MEMORY_BITS, _LEAST_BITS = 128, 512, 64
@@ -77,7 +77,7 @@ def on_board(p: MeshkvParams, board: Board | None) -> Core:
 
 
 def lack_of_room(decoder: Decoder, p: AcceleratorParams, board: Board) -> str | None:
-    model, cache = p.mesh.nodes * compile_decoder(decoder, p).share_bytes, paged_bytes(p)
+    model, cache = p.mesh.nodes * compile_decoder(decoder, p).share_bytes, driven_bytes(p)
     if model + cache <= board.memory_bytes:
         return None
     return (

@@ -13,7 +13,7 @@ from kvloom.boards.targets import RESOURCE_NAMES, Resources
 from kvloom.flows.decode.core import on_board
 from kvloom.flows.fit.candidates import candidates
 from kvloom.flows.fit.search import Core, fastest
-from kvloom.flows.fit.workload import longest_context, memory_problem, workload
+from kvloom.flows.fit.workload import driver_notes, longest_context, memory_problem, workload
 from kvloom.flows.inputs.checkpoints import load_decoder
 from kvloom.flows.meshkv import MeshkvResult, meshkv
 from kvloom.flows.synth import synth
@@ -124,7 +124,7 @@ def fit(
         config=config,
         considered=len(cores),
         problem=problem,
-        notes=step.notes if step else (),
+        notes=(*step.notes, *driver_notes(p, board)) if step else (),
         params=params,
     )
 

@@ -4,6 +4,7 @@ import math
 
 from kvloom.spec.accelerator import AcceleratorParams
 from kvloom.spec.attention import MERGE_LATENCY
+from kvloom.spec.image import layer_shapes
 from kvloom.spec.matrix import matrix_shape
 from kvloom.spec.quantiser import PIECE_ELEMENTS
 
@@ -43,15 +44,9 @@ def rough_cycles(p: AcceleratorParams, tokens: int) -> float:
 def rough_weight_cycles(p: AcceleratorParams) -> float:
     """For a layer's matrices, and for what the vector unit does while the tiles wait."""
     shape, q, kv = matrix_shape(p), p.heads * p.head_dim, p.model_kv_heads * p.head_dim
-    matrices = [
-        (q, p.hidden),
-        (p.hidden, q),
-        (p.hidden, p.mlp),
-        *[(kv, p.hidden), (p.mlp, p.hidden)] * 2,
-    ]
     words = sum(
         -(-rows // (shape.panel_rows * shape.tiles)) * shape.panel_words(columns)
-        for rows, columns in matrices
+        for rows, columns in layer_shapes(p)
     )
     alone = (4 * p.hidden + 2 * q + kv + p.mlp) / shape.panel_rows
     return -(-p.batch // p.seats) * words / p.memory_rate + p.batch * alone

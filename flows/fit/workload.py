@@ -12,6 +12,7 @@ from kvloom.flows.inputs.support import model_for
 from kvloom.spec.fabric import MODEL_SHAPE
 from kvloom.spec.fit import FitParams
 from kvloom.spec.meshkv import FROM_BOARD, MeshkvParams
+from kvloom.spec.meshkv_axi import driven_bytes
 from kvloom.spec.paging import paged_bytes
 from kvloom.spec.weights import MAX_SEATS, WEIGHT_SHAPE
 
@@ -57,6 +58,12 @@ def memory_problem(p: MeshkvParams, board: Board) -> str | None:
     return None
 
 
+def driver_notes(p: MeshkvParams, board: Board) -> list[str]:
+    """Operations can come on a stream, so a core can do without room for the C driver's lists."""
+    lacks = "the C driver keeps its lists in the same memory, so it cannot reach this --context"
+    return [lacks] * (driven_bytes(p) > board.memory_bytes)
+
+
 def longest_context(base: Mapping[str, Any], board: Board) -> int | None:
     """The context of ``base``, or else the largest power of two below it, that the memory holds."""
     given = {
@@ -65,8 +72,9 @@ def longest_context(base: Mapping[str, Any], board: Board) -> int | None:
         if name in base
     }
     context = base["context"]
-    while context and memory_problem(
-        MeshkvParams.of(_ANY_CORE, given, {"context": context}), board
-    ):
+    while context:
+        p = MeshkvParams.of(_ANY_CORE, given, {"context": context})
+        if not (memory_problem(p, board) or driver_notes(p, board)):
+            return context
         context = 1 << (context - 1).bit_length() >> 1
-    return context or None
+    return None

@@ -4,11 +4,12 @@ import tomllib
 import pytest
 
 from kvloom.boards.board import load_board
+from kvloom.flows.build import vivado
 from kvloom.flows.decode import decode
 from kvloom.flows.fit import fit
 from kvloom.flows.fit.candidates import candidates
 from kvloom.flows.fit.search import Core, fastest
-from kvloom.flows.fit.workload import workload
+from kvloom.flows.fit.workload import memory_problem, workload
 from kvloom.flows.inputs.checkpoints import load_decoder
 from kvloom.flows.meshkv import meshkv
 from kvloom.spec.decode import DecodeParams
@@ -82,6 +83,13 @@ def test_a_short_context_is_spread_over_all_tiles():
     assert spread.cycles < 0.9 * plain.cycles
 
 
+@pytest.mark.parametrize("given", [{}, {"weights": "q8_0", "context": 512, "payload_bits": 256}])
+def test_the_u280_project_has_room_for_what_fit_allows(given):
+    core = cores_for("llama-2-7b", "u280", mesh="4x8", fabric="near", **given)[0]
+    assert memory_problem(core.params, core.board) is None
+    assert len(vivado._u280(core.params)["ports"]) == 32
+
+
 def test_a_model_that_is_too_large_says_what_to_narrow():
     found = fit(FitParams(model="llama-2-7b", board="kv260", weights="q8_0", context=512))
     assert (found.fits, found.limit, found.covers) == (False, "memory size", "the whole model")
@@ -103,8 +111,8 @@ def test_a_core_that_is_too_large_says_what_to_give_up(kvloom):
 def test_a_cache_that_is_too_large_says_what_the_memory_holds():
     found = fit(FitParams(model="mistral-7b", board="arty-a7-100t", context="8k"))
     assert (found.fits, found.limit) == (False, "memory size")
-    assert found.problem.endswith("It holds --context 2,048")
-    assert cores_for("mistral-7b", "arty-a7-100t")[0].params.context == 2048
+    assert found.problem.endswith("It holds --context 1,024")
+    assert cores_for("mistral-7b", "arty-a7-100t")[0].params.context == 1024
 
 
 @pytest.mark.parametrize(

@@ -55,6 +55,8 @@ def test_bad_flags_are_refused(kvloom, toy_name, flags):
         ("mac", 200, 11, 0.95),
         ("reduce", 200, 7, 0.95),
         ("tile", 100, 11, 0.95),
+        ("matrix", 100, 7, 0.95),
+        ("vector", 100, 7, 0.93),
     ],
 )
 def test_the_benches_catch_nearly_all(design, mutants, seed, least):
