@@ -5,6 +5,7 @@ from kvloom.spec.axi import PAGE_BYTES
 from kvloom.spec.elements import ELEMENTS
 from kvloom.spec.matrix import BURST_WORDS, matrix_shape
 from kvloom.spec.vector import INSTRUCTION_BITS, READ_WORDS, vector_shape
+from kvloom.spec.weights import layer_matrices
 
 PACK_FORMAT = 1
 IMAGE_MAGIC, PROGRAM_MAGIC = (int.from_bytes(name, "little") for name in (b"KVLI", b"KVLP"))
@@ -22,8 +23,7 @@ _LAYER_INSTRUCTIONS = 160
 
 def layer_shapes(p: AcceleratorParams) -> list[tuple[int, int]]:
     q, kv = p.heads * p.head_dim, p.model_kv_heads * p.head_dim
-    attention = [(q, p.hidden), (kv, p.hidden), (kv, p.hidden), (p.hidden, q)]
-    return [*attention, (p.mlp, p.hidden), (p.mlp, p.hidden), (p.hidden, p.mlp)]
+    return list(layer_matrices(p.hidden, q, kv, p.mlp).values())
 
 
 def least_model_bytes(p: AcceleratorParams) -> float:

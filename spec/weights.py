@@ -9,6 +9,12 @@ MAX_COLUMNS = 1 << 16
 """The longest vector that a matrix can be multiplied by."""
 
 
+def layer_matrices(hidden: int, q: int, kv: int, mlp: int) -> dict[str, tuple[int, int]]:
+    """The rows and columns of each. ``q`` and ``kv`` count the elements of all heads."""
+    attention = {"q": (q, hidden), "k": (kv, hidden), "v": (kv, hidden), "o": (hidden, q)}
+    return attention | {"gate": (mlp, hidden), "up": (mlp, hidden), "down": (hidden, mlp)}
+
+
 class WeightParams(Params):
     weights: WeightFormatName = param(
         "none", "how the model's matrices are stored; none builds a core for attention alone"

@@ -11,7 +11,7 @@ from kvloom.model.matrix.storage import Weights, quantise
 from kvloom.spec.accelerator import AcceleratorParams
 from kvloom.spec.errors import InputError
 from kvloom.spec.fabric import MODEL_SHAPE
-from kvloom.spec.weights import WEIGHT_SHAPE
+from kvloom.spec.weights import WEIGHT_SHAPE, layer_matrices
 
 Rows = NDArray[np.int64]
 
@@ -59,13 +59,8 @@ class Decoder:
     @property
     def matrices(self) -> dict[str, tuple[int, int]]:
         """The rows and columns of each of a layer's."""
-        hidden, q, kv = self.hidden, self.heads * self.head_dim, self.kv_heads * self.head_dim
-        attention = {"q": (q, hidden), "k": (kv, hidden), "v": (kv, hidden), "o": (hidden, q)}
-        return (
-            attention
-            | dict.fromkeys(("gate", "up"), (self.mlp, hidden))
-            | {"down": (hidden, self.mlp)}
-        )
+        q, kv = self.heads * self.head_dim, self.kv_heads * self.head_dim
+        return layer_matrices(self.hidden, q, kv, self.mlp)
 
     def tensors(self) -> Iterator[tuple[str, tuple[int, ...]]]:
         """The name and shape of each. One in a layer is called ``LAYER.NAME``."""
